@@ -1,0 +1,105 @@
+// Attention over a paged cache: one sweep of the keys and one of the values for all rows of a task.
+//
+// A slot that a row cannot see gets a weight of exactly zero, and the sums run in slot order. So a node of
+// a draft tree adds the same numbers in the same order as it would with its ancestors stored contiguously.
+#pragma once
+
+#include "products.h"
+#include "rows.h"
+
+namespace unmask {
+
+template <class Isa>
+class AttentionKernels {
+  using S = Simd<Isa>;
+  using Floats = typename S::Floats;
+  using Products = ProductKernels<Isa>;
+  static constexpr int kLanes = S::kLanes;
+
+ public:
+  static void store(const HeadCache& cache, int64_t slot, const float* key, const float* value) {
+    cache.half ? store_as<Half>(cache, slot, key, value) : store_as<float>(cache, slot, key, value);
+  }
+
+  static void attend(const Attention& task) { task.cache.half ? attend_as<Half>(task) : attend_as<float>(task); }
+
+ private:
+  template <class Element>
+  static UNMASK_INLINE Element* page_of(const HeadCache& cache, int64_t slot) {
+    return static_cast<Element*>(cache.first_page) + cache.pages[slot / kPage] * cache.page_stride;
+  }
+
+  template <class Element>
+  static void store_as(const HeadCache& cache, int64_t slot, const float* key, const float* value) {
+    const int head_dim = cache.head_dim, column = slot % kPage;
+    Element* keys = page_of<Element>(cache, slot);
+    Element* values = keys + key_elements(head_dim) + column * kTile;
+    for (int at = 0; at < head_dim; at += kLanes) {
+      Element rounded[kLanes];
+      S::store(S::load_some(key + at, head_dim - at), rounded);
+      for (int i = 0; i < kLanes && at + i < head_dim; ++i) keys[(at + i) * kPage + column] = rounded[i];
+      S::store(S::load_some(value + at, head_dim - at), values + at / kTile * kPage * kTile + at % kTile);
+    }
+  }
+
+  template <class Element>
+  static void attend_as(const Attention& task) {
+    const HeadCache& cache = task.cache;
+    const int head_dim = cache.head_dim, width = round_up(head_dim, kTile), queries = task.row_count * task.heads;
+    const int values_at = key_elements(head_dim);
+    int end = 0;
+    for (int r = 0; r < task.row_count; ++r) {
+      if (visible_end(task.rows[r]) > end) end = static_cast<int>(visible_end(task.rows[r]));
+    }
+    const size_t stride = round_up(end, kPage);
+
+    for (int slot = 0; slot < end; slot += kPage) {
+      const Element* next =
+          slot + kPage < end ? page_of<Element>(cache, slot + kPage) : page_of<Element>(cache, 0) + values_at;
+      Products::template accumulate<false>(page_of<Element>(cache, slot), next, head_dim, task.queries, head_dim,
+                                           queries, task.scores + slot, stride);
+    }
+
+    std::memset(task.out, 0, sizeof(float) * queries * width);
+    for (int q = 0; q < queries; ++q) softmax(task.rows[q / task.heads], stride, task.scores + q * stride);
+
+    for (int slot = 0; slot < end; slot += kPage) {
+      const Element* values = page_of<Element>(cache, slot) + values_at;
+      const Element* next = slot + kPage < end ? page_of<Element>(cache, slot + kPage) + values_at : values;
+      const int depth = end - slot < kPage ? end - slot : kPage;
+      for (int at = 0; at < width; at += kTile) {
+        Products::template accumulate<true>(values + at * kPage, next + at * kPage, depth, task.scores + slot, stride,
+                                            queries, task.out + at, width);
+      }
+    }
+  }
+
+  static UNMASK_INLINE void softmax(const Row& row, int count, float* scores) {
+    const int sees = static_cast<int>(row.sees);
+    for (int slot = sees; slot < count; ++slot) {
+      if (slot - sees >= 64 || !(row.also_sees >> (slot - sees) & 1)) scores[slot] = S::kMinusInfinity;
+    }
+    const float largest = RowKernels<Isa>::largest(scores, count);
+
+    // The n-th visible slot is added to lane n % kLanes, wherever it is stored.
+    const int whole = sees / kLanes * kLanes;
+    Floats sums{};
+    for (int slot = 0; slot < count; slot += kLanes) {
+      const Floats weights = S::exp(S::load(scores + slot) - largest);
+      S::store(weights, scores + slot);
+      if (slot < whole) sums += weights;
+    }
+    float lanes[kLanes];
+    S::store(sums, lanes);
+    int seen = whole;
+    for (; seen < sees; ++seen) lanes[seen % kLanes] += scores[seen];
+    for (uint64_t bits = row.also_sees; bits; bits &= bits - 1) {
+      lanes[seen++ % kLanes] += scores[sees + __builtin_ctzll(bits)];
+    }
+
+    const float inverse = 1 / S::sum_lanes(S::load(lanes))[0];
+    for (int slot = 0; slot < count; slot += kLanes) S::store(S::load(scores + slot) * inverse, scores + slot);
+  }
+};
+
+}  // namespace unmask

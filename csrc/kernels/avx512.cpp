@@ -1,0 +1,69 @@
+// AVX-512 with VNNI: eight rows by both panels stay in sixteen registers.
+#include <immintrin.h>
+
+#include "table.h"
+
+namespace unmask {
+namespace {
+
+struct Avx512 {
+  using Floats = float __attribute__((vector_size(64)));
+  using Ints = int32_t __attribute__((vector_size(64)));
+  static constexpr int kLanes = 16;
+  static constexpr int kInt8Rows = 8;
+  static constexpr int kFloatRows = 8;
+
+  static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+  static UNMASK_INLINE Floats from_half(const Half* from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  }
+
+  static UNMASK_INLINE void to_half(Floats v, Half* to) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  // In assembly, because compilers copy the accumulator round the intrinsic.
+  static UNMASK_INLINE void add_dot(__m512i& sum, __m512i weights, __m512i codes) {
+#ifdef __AVX512VNNI__
+    asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(codes));
+#else  // the tests emulate this file on other CPUs
+    sum = _mm512_dpbusd_epi32(sum, weights, codes);
+#endif
+  }
+
+  template <int Rows>
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, Prefetcher& prefetcher,
+                                          float* sums) {
+    const size_t panel_bytes = size_t{kPanelGroupBytes} * groups;
+    for (const Group* end = x + groups; x < end; ++x) {
+      __m512i exact[Rows][2];
+      UNMASK_UNROLL for (int r = 0; r < Rows; ++r) exact[r][0] = exact[r][1] = _mm512_set1_epi32(x[r * groups].start);
+      UNMASK_UNROLL for (int at = 0; at < kGroup; at += 4, tile += 64) {
+        if (at % (kRun / 2) == 0) prefetcher.step();
+        const __m512i first = _mm512_loadu_si512(tile), second = _mm512_loadu_si512(tile + panel_bytes);
+        UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+          int32_t word;
+          std::memcpy(&word, x[r * groups].codes + at, sizeof word);
+          const __m512i codes = _mm512_set1_epi32(word);
+          add_dot(exact[r][0], first, codes);
+          add_dot(exact[r][1], second, codes);
+        }
+      }
+      UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+        const __m512 scale = _mm512_set1_ps(x[r * groups].scale);
+        UNMASK_UNROLL for (int panel = 0; panel < 2; ++panel) {
+          float* sum = sums + r * kTile + panel * kPanel;
+          _mm512_store_ps(sum, _mm512_fmadd_ps(_mm512_cvtepi32_ps(exact[r][panel]), scale, _mm512_load_ps(sum)));
+        }
+      }
+      asm volatile("" : : "r"(sums) : "memory");  // the float sums belong in memory: no registers are left
+    }
+  }
+};
+
+}  // namespace
+
+const Kernels kAvx512Kernels = kernel_table<Avx512>("avx512-vnni");
+
+}  // namespace unmask

@@ -1,0 +1,71 @@
+// How weights, activations and the KV cache lie in memory. Every instruction set reads the same bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace unmask {
+
+// Every product is made of tiles 32 columns wide: 32 outputs of a matrix, the 32 keys of a page,
+// or 32 elements of its values.
+constexpr int kTile = 32;
+constexpr int kPage = kTile;
+
+// Inputs are rotated by a Hadamard matrix and quantised in groups of 64.
+constexpr int kGroup = 64;
+
+// An int8 tile is two panels of 16 outputs. A panel is [inputs / 4][16][4] bytes, each code + 128.
+constexpr int kPanel = 16;
+constexpr int kPanelGroupBytes = kPanel * kGroup;
+constexpr int kCodeOffset = 128;
+
+// Codes are bounded by their Euclidean length, not by their largest element.
+//
+// Without VNNI, x86 multiplies bytes in pairs into saturating 16-bit lanes, and widening every result
+// halves the throughput. Within a run of inputs, every second pair lands in the same lane. With the
+// lengths below, Cauchy-Schwarz proves that no pair saturates and no lane overflows, so AVX2 widens once
+// a run and still gets the exact sum. Rotated values are near Gaussian, so this costs little precision.
+constexpr int kRun = 32;
+constexpr int kRunsPerGroup = kGroup / kRun;
+
+struct CodeLimits {
+  float pair;  // length of two neighbouring codes
+  float lane;  // length of the kRun / 2 codes that share a lane
+};
+constexpr CodeLimits kWeightLimits{118, 181};
+constexpr CodeLimits kActivationLimits{109, 181};
+static_assert((kWeightLimits.pair + kCodeOffset * 1.4143f) * kActivationLimits.pair <= INT16_MAX);
+static_assert(kWeightLimits.lane * kActivationLimits.lane <= INT16_MAX);
+
+// 64 activations of one row. The two starts cancel the weights' offset.
+struct Group {
+  int8_t codes[kGroup];
+  int16_t lane_starts[kRunsPerGroup][2];  // -128 * the sum of a lane's codes, modulo 2^16
+  int32_t start;                          // -128 * the sum of all codes
+  float scale;
+};
+
+using Half = uint16_t;  // IEEE binary16
+
+constexpr int pieces(int count, int size) { return (count + size - 1) / size; }
+constexpr int round_up(int count, int size) { return pieces(count, size) * size; }
+
+// One head's share of one page in one layer: keys as [head_dim][kPage], then values as
+// [head_dim / kTile][kPage][kTile].
+constexpr int key_elements(int head_dim) { return head_dim * kPage; }
+constexpr int head_elements(int head_dim) { return key_elements(head_dim) + round_up(head_dim, kTile) * kPage; }
+
+// One row of a pass. Causal, block, full and tree attention differ only in `sees` and `also_sees`.
+struct Row {
+  int64_t position;    // for the rotary embedding
+  int64_t slot;        // where in its sequence the row's key and value go
+  int64_t sees;        // it attends to slots [0, sees) ...
+  uint64_t also_sees;  // ... and to slot sees + i for each set bit i
+  int64_t table;       // where its sequence's pages begin in the pass's page list
+};
+
+constexpr int64_t visible_end(const Row& row) {
+  return row.sees + (row.also_sees ? 64 - __builtin_clzll(row.also_sees) : 0);
+}
+
+}  // namespace unmask

@@ -1,0 +1,113 @@
+// One tile of a matrix times any number of rows. The tile is read from memory once.
+#pragma once
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace unmask {
+
+template <class Isa>
+class ProductKernels {
+  using S = Simd<Isa>;
+  using Floats = typename S::Floats;
+  static constexpr int kLanes = S::kLanes;
+  static constexpr int kVectors = kTile / kLanes;
+
+ public:
+  static void multiply(const Product& product, int tile) {
+    product.scales ? multiply_int8(product, tile) : multiply_float(product, tile);
+  }
+
+  // out[row][0..32) (+)= the sum over i < depth, in that order, of x[row][i] * tile[i][0..32).
+  // Float matrices, attention scores and attention values are all this product. `next` is the tile to come.
+  template <bool Add, class Element>
+  static UNMASK_INLINE void accumulate(const Element* tile, const Element* next, int depth, const float* x,
+                                       size_t x_stride, int rows, float* out, size_t out_stride) {
+    for (int row = 0; row < rows; row += Isa::kFloatRows) {
+      S::template with_count<Isa::kFloatRows>(rows - row, [&]<int Rows>() {
+        accumulate_rows<Add, Rows>(tile, next, depth, x + row * x_stride, x_stride, out + row * out_stride, out_stride);
+      });
+    }
+  }
+
+ private:
+  template <bool Add, int Rows, class Element>
+  static UNMASK_INLINE void accumulate_rows(const Element* tile, const Element* next, int depth, const float* x,
+                                            size_t x_stride, float* out, size_t out_stride) {
+    Floats sums[Rows][kVectors];
+    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+      UNMASK_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = Add ? S::load(out + r * out_stride + v * kLanes) : Floats{};
+      }
+    }
+    for (int i = 0; i < depth; ++i, tile += kTile, next += kTile) {
+      __builtin_prefetch(next);
+      UNMASK_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Floats column = S::load(tile + v * kLanes);
+        UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+          sums[r][v] = Isa::fma(column, S::splat(x[r * x_stride + i]), sums[r][v]);
+        }
+      }
+    }
+    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+      UNMASK_UNROLL for (int v = 0; v < kVectors; ++v) S::store(sums[r][v], out + r * out_stride + v * kLanes);
+    }
+  }
+
+  static void multiply_int8(const Product& product, int tile) {
+    const int groups = pieces(product.inputs, kGroup);
+    const size_t tile_bytes = size_t{kTile} * kGroup * groups;
+    const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + tile * tile_bytes;
+    const int sweeps = pieces(product.rows, Isa::kInt8Rows);
+    Prefetcher prefetcher(weights, tile_bytes, sweeps);
+    for (int row = 0, sweep = 0; row < product.rows; ++sweep) {
+      const int rows = pieces(product.rows - row, sweeps - sweep);
+      const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
+      S::template with_count<Isa::kInt8Rows>(rows, [&]<int Rows>() {
+        alignas(64) float sums[Rows * kTile];
+        UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
+        Isa::template multiply_int8<Rows>(weights, x, groups, prefetcher, sums);
+        for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
+      });
+      row += rows;
+    }
+  }
+
+  static void multiply_float(const Product& product, int tile) {
+    const size_t inputs = product.inputs;
+    const float* weights = static_cast<const float*>(product.tiles) + tile * inputs * kTile;
+    for (int row = 0; row < product.rows; row += Isa::kFloatRows) {
+      const int rows = product.rows - row < Isa::kFloatRows ? product.rows - row : Isa::kFloatRows;
+      float sums[Isa::kFloatRows * kTile];
+      const float* x = static_cast<const float*>(product.x) + row * inputs;
+      accumulate<false>(weights, weights + inputs * kTile, product.inputs, x, inputs, rows, sums, kTile);
+      for (int r = 0; r < rows; ++r) emit(product, tile, row + r, sums + r * kTile);
+    }
+  }
+
+  static UNMASK_INLINE void emit(const Product& product, int tile, int row, const float* sums) {
+    Floats y[kVectors];
+    UNMASK_UNROLL for (int v = 0; v < kVectors; ++v) {
+      y[v] = S::load(sums + v * kLanes);
+      if (product.scales) y[v] *= S::load(product.scales + tile * kTile + v * kLanes);
+      if (product.bias) y[v] += S::load(product.bias + tile * kTile + v * kLanes);
+    }
+    float* out = product.out + static_cast<size_t>(row) * product.width;
+    if (product.emit == Emit::kSwiGlu) {
+      UNMASK_UNROLL for (int v = 0; v < kVectors / 2; ++v) {
+        const int at = tile * kPanel + v * kLanes;
+        const Floats silu = y[v] / (1 + S::exp(-S::max(y[v], S::splat(-60))));
+        S::store_some(silu * y[v + kVectors / 2], product.width - at, out + at);
+      }
+      return;
+    }
+    UNMASK_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const int at = tile * kTile + v * kLanes;
+      if (at >= product.width) return;
+      if (product.emit == Emit::kAdd) y[v] += S::load_some(out + at, product.width - at);
+      S::store_some(y[v], product.width - at, out + at);
+    }
+  }
+};
+
+}  // namespace unmask

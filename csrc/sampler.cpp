@@ -1,0 +1,112 @@
+#include "sampler.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+namespace unmask {
+namespace {
+
+constexpr float kNoCutoff = -std::numeric_limits<float>::infinity();
+constexpr float kColdest = 1e-6f;  // anything colder is greedy
+constexpr double kLn2 = 0.6931471805599453;
+constexpr double kMostNoise = 33 * kLn2;
+
+// The top half of the token-th output of SplitMix64.
+uint32_t random_bits(uint64_t key, int token) {
+  uint64_t z = key + (static_cast<uint64_t>(token) + 1) * 0x9e3779b97f4a7c15;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+  z = (z ^ z >> 27) * 0x94d049bb133111eb;
+  return static_cast<uint32_t>((z ^ z >> 31) >> 32);
+}
+
+double gumbel_from(uint32_t bits) { return -std::log(-std::log((bits + 0.5) * 0x1p-32)); }
+
+// Most tokens cannot win with any noise, and most others not with their leading bits. Few need a logarithm.
+int noisy_argmax(std::span<const float> logits, int likeliest, float cutoff, const Draw& draw) {
+  const double sharpness = 1.0 / draw.temperature;
+  int winner = likeliest;
+  double best = gumbel(draw.key, likeliest);
+  for (int token = 0; token < std::ssize(logits); ++token) {
+    const double scaled = (static_cast<double>(logits[token]) - logits[likeliest]) * sharpness;
+    if (logits[token] < cutoff || scaled + kMostNoise < best) continue;
+    const uint32_t bits = random_bits(draw.key, token);
+    if (scaled + (std::countl_one(bits) + 1) * kLn2 < best) continue;
+    if (const double score = scaled + gumbel_from(bits); score > best) {
+      best = score;
+      winner = token;
+    }
+  }
+  return winner;
+}
+
+}  // namespace
+
+double gumbel(uint64_t key, int token) { return gumbel_from(random_bits(key, token)); }
+
+Pick Sampler::pick(std::span<const float> logits, const Draw& draw) {
+  const int count = static_cast<int>(logits.size());
+  const float largest = kernels_.largest(logits.data(), count);
+  const SoftmaxSums sums = kernels_.softmax_sums(logits.data(), count, largest, 1);
+  if (!std::isfinite(largest) || !std::isfinite(sums.total)) return {-1, 0, 0};
+
+  int token = static_cast<int>(std::find(logits.begin(), logits.end(), largest) - logits.begin());
+  if (draw.temperature >= kColdest) token = noisy_argmax(logits, token, cutoff(logits, largest, draw), draw);
+  const float log_sum = std::log(sums.total);
+  return {token, largest + log_sum, log_sum - sums.weighted / sums.total};
+}
+
+// The lowest logit that survives top-k and then top-p. Tokens that tie with it survive too.
+float Sampler::cutoff(std::span<const float> logits, float largest, const Draw& draw) {
+  const int count = static_cast<int>(logits.size());
+  const bool by_count = draw.top_k > 0 && draw.top_k < count;
+  if (!by_count && draw.top_p >= 1) return kNoCutoff;
+  const auto weight = [&](float logit) { return std::exp((static_cast<double>(logit) - largest) / draw.temperature); };
+
+  double total;
+  if (by_count) {
+    kept_.resize(draw.top_k);
+    std::partial_sort_copy(logits.begin(), logits.end(), kept_.begin(), kept_.end(), std::greater{});
+    if (draw.top_p >= 1) return kept_.back();
+    total =
+        std::accumulate(kept_.begin(), kept_.end(), 0.0, [&](double sum, float logit) { return sum + weight(logit); });
+  } else {
+    // All tokens below this floor together weigh less than what top-p discards.
+    const float floor = largest + draw.temperature * std::log((1 - draw.top_p) / count);
+    kept_.clear();
+    std::copy_if(logits.begin(), logits.end(), std::back_inserter(kept_), [&](float logit) { return logit >= floor; });
+    std::sort(kept_.begin(), kept_.end(), std::greater{});
+    total = kernels_.softmax_sums(logits.data(), count, largest, 1 / draw.temperature).total;
+  }
+  double mass = 0;
+  for (const float logit : kept_) {
+    mass += weight(logit);
+    if (mass >= draw.top_p * total) return logit;
+  }
+  return kept_.back();
+}
+
+void Sampler::rank(std::span<const float> logits, std::span<int32_t> tokens, float* logprobs) {
+  const auto likelier = [&](int a, int b) { return logits[a] > logits[b] || (logits[a] == logits[b] && a < b); };
+  std::iota(tokens.begin(), tokens.end(), 0);
+  std::make_heap(tokens.begin(), tokens.end(), likelier);
+  float worst = logits[tokens.front()];
+  for (int token = static_cast<int>(tokens.size()); token < std::ssize(logits); ++token) {
+    if (!(logits[token] > worst)) continue;
+    std::pop_heap(tokens.begin(), tokens.end(), likelier);
+    tokens.back() = token;
+    std::push_heap(tokens.begin(), tokens.end(), likelier);
+    worst = logits[tokens.front()];
+  }
+  std::sort_heap(tokens.begin(), tokens.end(), likelier);
+
+  const float largest = logits[tokens.front()];
+  const SoftmaxSums sums = kernels_.softmax_sums(logits.data(), static_cast<int>(logits.size()), largest, 1);
+  const float log_total = largest + std::log(sums.total);
+  for (const int32_t token : tokens) *logprobs++ = logits[token] - log_total;
+}
+
+}  // namespace unmask

@@ -1,0 +1,66 @@
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float32]
+_Indices = NDArray[np.int32]
+_Layer = tuple[_Floats, Matrix, _Floats | None, _Floats | None, Matrix, _Floats, Matrix, Matrix]
+
+TILE: int
+PANEL: int
+GROUP: int
+PAGE: int
+
+def kernels() -> list[str]: ...
+def head_elements(head_dim: int, /) -> int: ...
+def gumbel(key: int, token: int) -> float: ...
+
+class Emit(enum.Enum):
+    STORE = 0
+    ADD = 1
+    SWIGLU = 2
+
+class Matrix:
+    def __init__(self, tiles: NDArray[Any], scales: _Floats | None, bias: _Floats | None, inputs: int) -> None: ...
+
+class Machine:
+    def __init__(self, kernels: str, threads: int) -> None: ...
+    def pack(self, weights: _Floats, tiles: NDArray[np.uint8], scales: _Floats) -> None: ...
+    def multiply(
+        self, matrix: Matrix, x: _Floats, out: _Floats, emit: Emit = ..., norm: _Floats | None = None, eps: float = 0
+    ) -> None: ...
+    def read(
+        self,
+        logits: _Floats,
+        first: int,
+        settings: _Floats,
+        keys: NDArray[np.uint64],
+        follows: _Indices,
+        picks: _Indices,
+        stats: _Floats,
+    ) -> None: ...
+    def rank(self, logits: _Floats, tokens: _Indices, logprobs: _Floats) -> None: ...
+
+class Shape:
+    def __init__(
+        self,
+        hidden: int,
+        heads: int,
+        kv_heads: int,
+        head_dim: int,
+        mlp: int,
+        eps: float,
+        frequencies: Sequence[float],
+        rotary_scale: float,
+    ) -> None: ...
+
+class Transformer:
+    def __init__(self, machine: Machine, shape: Shape, layers: Sequence[_Layer], cache: NDArray[Any]) -> None: ...
+    def forward(
+        self, rows: NDArray[np.int64], pages: _Indices, x: _Floats, tap_layers: _Indices, taps: _Floats
+    ) -> None: ...
+    def inject(self, rows: NDArray[np.int64], pages: _Indices, kv: _Floats) -> None: ...
+    def move(self, pages: _Indices, sources: _Indices, first: int) -> None: ...
