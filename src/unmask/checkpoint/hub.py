@@ -1,0 +1,105 @@
+"""Finds a model's files: in a folder, in the hub's cache, or by downloading them."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from unmask.checkpoint.config import Config
+from unmask.checkpoint.families import read_layout
+from unmask.errors import UnmaskError
+from unmask.storage import read_json
+
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_SMALL_FILES = ["generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", _INDEX]
+
+
+def is_folder(source: str | Path) -> bool:
+    return os.path.isdir(os.path.expanduser(source))  # noqa: PTH111, PTH112  (unlike pathlib's, these never raise)
+
+
+def model_folder(source: str | Path) -> Path:
+    """The folder that holds a model. The network is used only if the cache lacks one of its files."""
+    if is_folder(source):
+        folder = Path(source).expanduser()
+        if not (folder / "config.json").is_file():
+            raise UnmaskError(f"{folder} holds no config.json; name a model's own folder.")
+        return folder
+    name = str(source)
+    with _explained(name):
+        from huggingface_hub import hf_hub_download, snapshot_download
+
+        if (config := _cached(name, "config.json")) and _is_complete(config.parent):
+            return config.parent
+        config = Path(hf_hub_download(name, "config.json"))
+        read_layout(Config(read_json(config), f"The config of {name}"))  # refuse before the long download
+        # The weights come last: their presence then shows that every small file is there too.
+        snapshot_download(name, allow_patterns=_SMALL_FILES)
+        return Path(snapshot_download(name, allow_patterns=_weight_names(config.parent)))
+
+
+def single_file(source: str | Path, file_name: str) -> Path:
+    """A file that is named directly, by its folder, or by its hub repository."""
+    if is_folder(source):
+        return Path(source).expanduser() / file_name
+    if os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113
+        return Path(path)
+    with _explained(str(source)):
+        from huggingface_hub import hf_hub_download
+
+        return _cached(str(source), file_name) or Path(hf_hub_download(str(source), file_name))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    names = _weight_names(folder)
+    if names == [_WEIGHTS] and not (folder / _WEIGHTS).exists():
+        raise UnmaskError(f"{folder} holds no {_WEIGHTS}; pickled weights are never opened, so convert them first.")
+    return [folder / name for name in names]
+
+
+def _weight_names(folder: Path) -> list[str]:
+    if (folder / _WEIGHTS).exists() or not (folder / _INDEX).exists():
+        return [_WEIGHTS]
+    shards = read_json(folder / _INDEX).get("weight_map")
+    if not isinstance(shards, dict) or not all(isinstance(n, str) and n == Path(n).name for n in shards.values()):
+        raise UnmaskError(f"{folder / _INDEX} does not map tensors to files beside it; download it again.")
+    return sorted(set(shards.values()))
+
+
+def _is_complete(folder: Path) -> bool:
+    return all((folder / name).exists() for name in ["tokenizer.json", *_weight_names(folder)])
+
+
+def _cached(name: str, file_name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(name, file_name)
+    return Path(found) if isinstance(found, str) else None
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Turns the hub client's many failures, which include its HTTP library's, into one sentence."""
+    from huggingface_hub.errors import GatedRepoError, HFValidationError
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+    try:
+        validate_repo_id(name)
+        yield
+    except UnmaskError:
+        raise
+    except HFValidationError as error:
+        raise UnmaskError(f"{name} is neither a folder nor a hub name like owner/model; check it.") from error
+    except GatedRepoError as error:
+        raise UnmaskError(f"{name} is gated; accept its terms on the hub and set HF_TOKEN.") from error
+    except Exception as error:
+        causes = (error, error.__cause__)
+        if any(getattr(getattr(cause, "response", None), "status_code", 0) in (401, 403, 404) for cause in causes):
+            message = f"{name} is not a folder and was not found on the hub; check the name, or set HF_TOKEN."
+        elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            message = f"Cannot save {name} ({error.strerror}); free some space or set HF_HOME to another folder."
+        else:
+            message = f"Cannot reach the hub to download {name}; check the connection, or name a local folder."
+        raise UnmaskError(message) from error

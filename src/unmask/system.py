@@ -1,0 +1,79 @@
+"""What this machine offers: cores, memory and a place for files."""
+
+import ctypes
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def home() -> Path:
+    """Where packed weights, trained denoisers and training runs are kept."""
+    if chosen := os.environ.get("UNMASK_HOME"):
+        return Path(chosen).expanduser()
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    return (Path(base) if base else Path.home() / ".cache") / "unmask"
+
+
+def default_threads(root: Path = Path("/")) -> int:
+    """One thread per physical core that affinity allows, within the cgroup's CPU quota."""
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    topology = root / "sys/devices/system/cpu"
+    cores = len({_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+    for group in _control_groups(root, "cpu"):
+        limit = _read(group / "cpu.max") or f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
+        quota, _, period = limit.partition(" ")
+        if quota.isdigit() and period.isdigit():
+            # Rounded down: a thread that is throttled in mid-task stalls the others.
+            cores = min(cores, max(1, math.floor(int(quota) / int(period))))
+    return cores
+
+
+def memory_bytes(root: Path = Path("/")) -> int:
+    """Physical memory, within the cgroup's limit."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size first, total memory second
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
+    limits = [
+        _read(group / name)
+        for group in _control_groups(root, "memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+    ]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def release_freed_memory() -> None:
+    """Hands back what glibc keeps after large temporary arrays. Other allocators do so by themselves."""
+    _call_glibc("malloc_trim", 0)
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large freed blocks. Training would otherwise spend its time faulting the same pages in."""
+    trim_threshold, most_mappings = -1, -4
+    _call_glibc("mallopt", trim_threshold, 2**31 - 1)
+    _call_glibc("mallopt", most_mappings, 0)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (call := getattr(ctypes.CDLL(None), function, None)):
+        call(*arguments)
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup (version 1 or 2) and its ancestors, any of which may set a limit."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / (controller if controllers else "") / level
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
