@@ -1,0 +1,161 @@
+"""The vocabulary of a pass: decoders write Segments, and a Backend answers with Readouts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unmask import _core
+from unmask.backends.cost import PassCost
+from unmask.checkpoint import Architecture
+from unmask.storage import Floats
+
+PAGE = _core.PAGE  # slots per page of the KV cache, on every backend
+
+
+def pages_for(slots: int) -> int:
+    return -(-slots // PAGE)
+
+
+class Row(NamedTuple):
+    """One token of a pass. Causal, block, full and tree attention differ only in what a row sees.
+
+    Every row writes its key and value to its slot before any row attends. A row whose slot lies past the
+    decoder's cached length thus leaves nothing behind: a later pass overwrites it.
+    """
+
+    token: int
+    position: int
+    slot: int
+    sees: int  # the row attends to slots [0, sees) ...
+    also_sees: int = 0  # ... and to slot sees + i for each set bit i < 63
+
+
+def causal_rows(tokens: Sequence[int], start: int) -> list[Row]:
+    return [Row(token, at, at, at + 1) for at, token in enumerate(tokens, start)]
+
+
+def block_rows(tokens: Sequence[int], start: int) -> list[Row]:
+    """Rows that see the past and all of each other. From slot 0, that is full attention."""
+    return [Row(token, at, at, start + len(tokens)) for at, token in enumerate(tokens, start)]
+
+
+def tree_rows(tokens: Sequence[int], parents: Sequence[int], start: int) -> list[Row]:
+    """Rows that see the past and their own ancestors. Parents come first, and the root's is -1."""
+    rows: list[Row] = []
+    for index, (token, parent) in enumerate(zip(tokens, parents, strict=True)):
+        position, ancestors = (start, 0) if parent < 0 else (rows[parent].position + 1, rows[parent].also_sees)
+        rows.append(Row(token, position, start + index, start, ancestors | 1 << index))
+    return rows
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """Temperature, then top-k, then top-p, then the largest logit plus Gumbel noise."""
+
+    temperature: float = 0.0
+    top_k: int = 0  # zero keeps all
+    top_p: float = 1.0
+    seed: int = 0
+
+    def key(self, position: int, step: int = 0) -> int:
+        """Decides the noise at a position, whichever pass reads it. A redraw takes another `step`."""
+        key = self.seed
+        for part in (position, step, 0):
+            key = (key * 0xD1342543DE82EF95 + 1) % 2**64
+            key = (key ^ key >> 32) + part
+        return key
+
+
+class Read(NamedTuple):
+    """A request for one row's prediction."""
+
+    row: int
+    key: int = 0  # from Sampling.key
+    after: int = -1  # if set, the row matters only if that earlier read picks this row's token
+    score: int | None = None  # a token whose log-probability is wanted
+    bias: Mapping[int, float] | None = None  # added to the logits
+    allowed: NDArray[np.bool_] | None = None  # a mask over the vocabulary
+
+
+@dataclass(slots=True)
+class Segment:
+    """One sequence's share of a pass."""
+
+    pages: Sequence[int]
+    rows: list[Row]
+    reads: list[Read]
+    sampling: Sampling = Sampling()
+    top: int = 0  # how many of the likeliest tokens each pick lists
+    taps: tuple[int, ...] = ()  # layers whose output is wanted
+
+
+class Pick(NamedTuple):
+    """A few numbers in place of a row of logits. Probabilities follow bias and mask, but no temperature."""
+
+    token: int  # negative if the logits were not finite
+    logprob: float
+    entropy: float
+    top: Sequence[tuple[int, float]] = ()  # tokens and their log-probabilities
+    scored: float | None = None
+
+
+class Readout(NamedTuple):
+    picks: list[Pick | None]  # one per read; None where `after` ruled it out
+    states: Floats | None = None  # [rows, taps, hidden]
+
+
+class Guess(NamedTuple):
+    """A token that followed an earlier occurrence of the text's end."""
+
+    token: int
+    length: int  # of the longest such occurrence
+    chance: float
+
+
+class Denoiser(Protocol):
+    """Drafts blocks from the model's hidden states. Its keys and values share the model's page numbers."""
+
+    taps: tuple[int, ...]
+    block: int
+
+    def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
+        """Takes in the model's states from slot `start` on and the token after each. Returns the last one's gist."""
+
+    def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
+        """A state per slot of a block. `noisy` is the last settled token and what a match of that length suggests."""
+
+    def refine(
+        self, slot: Floats, memories: Floats | None, tokens: Sequence[int], guesses: Sequence[Sequence[Guess]]
+    ) -> tuple[Floats, list[dict[int, float]]]:
+        """For each candidate token in one slot: a memory of its path, and the chances of the next token."""
+
+    def copy_page(self, source: int, target: int) -> None: ...
+
+
+class Backend(ABC):
+    architecture: Architecture
+    description: str
+    cost: PassCost
+    page_count: int
+    page_bytes: int
+    denoiser: Denoiser | None = None
+
+    @abstractmethod
+    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+        """One pass over all the segments' rows."""
+
+    @abstractmethod
+    def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
+        """Moves the keys and values in `slots`, which ascend from `start` or later, to start, start + 1, ..."""
+
+    @abstractmethod
+    def _copy_page(self, source: int, target: int) -> None: ...
+
+    def copy_page(self, source: int, target: int) -> None:
+        self._copy_page(source, target)
+        if self.denoiser:
+            self.denoiser.copy_page(source, target)

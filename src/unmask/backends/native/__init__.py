@@ -1,0 +1,1 @@
+"""The CPU backend: NumPy around the C++ core."""

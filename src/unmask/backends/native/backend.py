@@ -1,0 +1,113 @@
+"""Runs passes on the CPU. A row's result is the same whatever else is in the pass."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from unmask import _core
+from unmask.backends.cost import PassCost
+from unmask.backends.interface import Backend, Pick, Read, Readout, Segment
+from unmask.backends.native.packed_model import packed_model
+from unmask.backends.native.packing import matrix_of
+from unmask.backends.native.stack import Stack
+from unmask.checkpoint import Checkpoint
+from unmask.errors import UnmaskError
+from unmask.storage import Floats
+
+_LOGIT_ROWS = 48  # logits exist for this many rows at a time
+_SKIPPED = -2
+
+# Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
+_BALANCE = {"avx512-vnni": (17, 4), "avx2": (9, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
+
+
+def chosen_kernels() -> str:
+    supported = _core.kernels()
+    kernels = os.environ.get("UNMASK_KERNELS") or supported[0]
+    if kernels not in supported:
+        raise UnmaskError(f"UNMASK_KERNELS is {kernels}, which this CPU cannot run; use one of {', '.join(supported)}.")
+    return kernels
+
+
+class NativeBackend(Backend):
+    def __init__(self, checkpoint: Checkpoint, weights: str, threads: int, page_count: int) -> None:
+        kernels, int8 = chosen_kernels(), weights == "int8"
+        self.architecture = architecture = checkpoint.architecture
+        self.description = f"native ({kernels}, {weights}, {threads} thread{'s' * (threads > 1)})"
+        free_rows, float_cost = _BALANCE[kernels]
+        self.cost = PassCost.of(architecture, free_rows, *((float_cost, 2) if int8 else (1, 1)))
+        self.machine = _core.Machine(kernels, threads)
+
+        packed = packed_model(checkpoint, self.machine, weights)
+        self._embedding = checkpoint.table("embed.weight")
+        self._stack = Stack(self.machine, architecture, packed, page_count, half=int8)
+        self._norm = packed["norm.weight"]
+        self._head = matrix_of(packed, "head", architecture.hidden)
+        self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
+        self.page_count, self.page_bytes = page_count, self._stack.cache[0].nbytes
+
+    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+        x = self._embedding[[row.token for segment in segments for row in segment.rows]]
+        taps = sorted({layer for segment in segments for layer in segment.taps})
+        states = self._stack.forward(((segment.pages, segment.rows) for segment in segments), x, taps)
+        picks = self._read(segments, x)
+
+        readouts, row, read = [], 0, 0
+        for segment in segments:
+            own = states[row : row + len(segment.rows), [taps.index(t) for t in segment.taps]] if segment.taps else None
+            readouts.append(Readout(picks[read : read + len(segment.reads)], own))
+            row, read = row + len(segment.rows), read + len(segment.reads)
+        return readouts
+
+    def logits(self, x: Floats) -> Floats:
+        """The logits of a few rows of the last layer's output. The next call overwrites them."""
+        logits = self._logits[: len(x)]
+        self.machine.multiply(self._head, x, logits, norm=self._norm, eps=self.architecture.eps)
+        return logits
+
+    def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
+        self._stack.move(pages, slots, start)
+
+    def _copy_page(self, source: int, target: int) -> None:
+        self._stack.copy_page(source, target)
+
+    def _read(self, segments: Sequence[Segment], x: Floats) -> list[Pick | None]:
+        reads: list[tuple[Segment, Read]] = []
+        rows, follows, first_row = [], [], 0
+        for segment in segments:
+            first_read = len(reads)
+            for read in segment.reads:
+                reads.append((segment, read))
+                rows.append(first_row + read.row)
+                follows.append((first_read + read.after if read.after >= 0 else -1, segment.rows[read.row].token))
+            first_row += len(segment.rows)
+
+        vocabulary = self.architecture.vocabulary
+        draws = [(s.sampling.temperature, min(s.sampling.top_k, vocabulary), s.sampling.top_p) for s, _ in reads]
+        settings, keys = np.array(draws, np.float32), np.array([read.key for _, read in reads], np.uint64)
+        tokens, stats = np.empty(len(reads), np.int32), np.empty((len(reads), 2), np.float32)
+        picks: list[Pick | None] = []
+        for first in range(0, len(reads), _LOGIT_ROWS):
+            piece = slice(first, first + _LOGIT_ROWS)
+            logits = self.logits(x[rows[piece]])
+            for index, (_, read) in enumerate(reads[piece]):
+                if read.bias:
+                    logits[index, list(read.bias)] += np.array(list(read.bias.values()), np.float32)
+                if read.allowed is not None:
+                    logits[index, ~read.allowed] = -np.inf
+            self.machine.read(logits, first, settings, keys, np.array(follows, np.int32), tokens, stats)
+            for index, own_logits in enumerate(logits, first):
+                token = int(tokens[index])
+                picks.append(None if token == _SKIPPED else self._pick(own_logits, token, stats[index], *reads[index]))
+        return picks
+
+    def _pick(self, logits: Floats, token: int, stats: Floats, segment: Segment, read: Read) -> Pick:
+        log_total, entropy = stats
+        top: list[tuple[int, float]] = []
+        if count := min(segment.top, len(logits)):
+            tokens, logprobs = np.empty((1, count), np.int32), np.empty((1, count), np.float32)
+            self.machine.rank(logits[None], tokens, logprobs)
+            top = list(zip(tokens[0].tolist(), logprobs[0].tolist(), strict=True))
+        scored = None if read.score is None else float(logits[read.score] - log_total)
+        return Pick(token, float(logits[token] - log_total), float(entropy), top, scored)

@@ -1,0 +1,1 @@
+"""The PyTorch backend, for GPUs. Its layer functions also serve training."""

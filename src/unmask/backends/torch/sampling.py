@@ -1,0 +1,75 @@
+"""Reads rows of logits on the device. It is the plain twin of the native sampler, noise included."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from unmask.backends.interface import Pick, Read, Segment
+
+_COLDEST = 1e-6  # anything colder is greedy
+
+
+def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
+    """The noise of every token under each key: the top half of SplitMix64's outputs, as a Gumbel variable."""
+
+    def shifted(z: Tensor, bits: int) -> Tensor:
+        return (z >> bits) & ((1 << 64 - bits) - 1)  # PyTorch's shift keeps the sign
+
+    z = keys[:, None] + torch.arange(1, vocabulary + 1, device=keys.device) * _signed(0x9E3779B97F4A7C15)
+    z = (z ^ shifted(z, 30)) * _signed(0xBF58476D1CE4E5B9)
+    z = (z ^ shifted(z, 27)) * _signed(0x94D049BB133111EB)
+    bits = shifted(z ^ shifted(z, 31), 32)
+    # The largest noise comes from uniforms next to 1, which float32 can only tell apart by their distance from it.
+    uniform, distance = (bits + 0.5) * 2**-32, (2**32 - 1 - bits + 0.5) * 2**-32
+    return -torch.log(-torch.where(uniform < 0.5, uniform.log(), torch.log1p(-distance)))
+
+
+def read_logits(logits: Tensor, reads: Sequence[tuple[Segment, Read]], top: int) -> Tensor:
+    """Per row: pick, log-probability, entropy, the named token's score, `top` tokens and their log-probabilities."""
+    device = logits.device
+    for row, (_, read) in zip(logits, reads, strict=True):
+        if read.bias:
+            row[list(read.bias)] += torch.tensor(list(read.bias.values()), device=device)
+        if read.allowed is not None:
+            row.masked_fill_(~torch.from_numpy(read.allowed).to(device), -math.inf)
+
+    logprobs = logits.log_softmax(dim=1)
+    picks = _draw(logits, reads)[:, None]
+    entropy = torch.special.entr(logprobs.exp()).sum(dim=1, keepdim=True)
+    named = torch.tensor([[read.score or 0] for _, read in reads], device=device)
+    best = logprobs.topk(top, dim=1)
+    checked = torch.where(entropy.isfinite(), picks, -1)
+    columns = (checked, logprobs.gather(1, picks), entropy, logprobs.gather(1, named), best.indices, best.values)
+    return torch.cat([column.float() for column in columns], dim=1)  # float32 holds token ids exactly
+
+
+def pick_from(row: list[float], segment: Segment, read: Read) -> Pick:
+    token, logprob, entropy, scored, *ranking = row
+    tokens, logprobs = ranking[: len(ranking) // 2], ranking[len(ranking) // 2 :]
+    top = list(zip(map(int, tokens[: segment.top]), logprobs, strict=False))
+    return Pick(int(token), logprob, entropy, top, None if read.score is None else scored)
+
+
+def _draw(logits: Tensor, reads: Sequence[tuple[Segment, Read]]) -> Tensor:
+    samplings, vocabulary, device = [segment.sampling for segment, _ in reads], logits.shape[1], logits.device
+    if all(sampling.temperature < _COLDEST for sampling in samplings):
+        return logits.argmax(dim=1)
+    settings = [(s.temperature, min(s.top_k, vocabulary) or vocabulary, s.top_p) for s in samplings]
+    temperature, top_k, top_p = torch.tensor(settings, dtype=torch.float32, device=device).split(1, dim=1)
+    scaled = (logits - logits.amax(dim=1, keepdim=True)) / temperature.clamp(min=_COLDEST)
+
+    if any(k < vocabulary or p < 1 for _, k, p in settings):
+        ordered = scaled.sort(dim=1, descending=True).values
+        within_k = torch.arange(vocabulary, device=device) < top_k
+        mass = ordered.masked_fill(~within_k, -math.inf).softmax(dim=1).cumsum(dim=1)
+        last = (within_k & ((mass < top_p) | (top_p >= 1))).sum(dim=1, keepdim=True).minimum(top_k.long() - 1)
+        scaled = scaled.masked_fill(scaled < ordered.gather(1, last), -math.inf)
+
+    keys = torch.tensor([_signed(read.key) for _, read in reads], device=device)
+    return (scaled + gumbel(keys, vocabulary) * (temperature >= _COLDEST)).argmax(dim=1)
+
+
+def _signed(bits: int) -> int:
+    return bits - 2**64 if bits >= 2**63 else bits
