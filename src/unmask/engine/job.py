@@ -1,0 +1,32 @@
+"""A request as the engine sees it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from unmask.decoding.decoder import Decoder
+
+
+class Listener(Protocol):
+    """Called on the engine's thread, so it must never block."""
+
+    def settled(self, tokens: Sequence[int]) -> bool:
+        """Takes newly settled tokens. True ends the job."""
+
+    def ended(self, job: "Job", error: BaseException | None) -> None:
+        """Called once, after the job's pages are released."""
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    decoder: Decoder
+    listener: Listener
+    reusable: int  # how many prompt tokens may come from the prefix cache
+    cancelled: bool = False  # any thread may set it
+    pages: list[int] = field(default_factory=list)
+    reused: int = 0
+    passes: int = 0  # since the prompt was read
+    submitted_at: float = field(default_factory=time.perf_counter)
+    started_at: float | None = None
+    prompt_read_at: float | None = None

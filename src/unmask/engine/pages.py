@@ -1,0 +1,131 @@
+"""Who holds which page of the KV cache, and which pages hold a prefix worth reusing. No tensors live here."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from unmask.backends.interface import PAGE
+
+Key = tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class _Node:
+    """A remembered page.
+
+    Its key is the page's tokens and the one after them, because a denoiser's entry for a position depends
+    on the following token. For the same reason, n matching tokens make n - 1 slots reusable.
+    """
+
+    page: int = -1
+    key: Key = ()
+    parent: "_Node | None" = None
+    children: dict[Key, "_Node"] = field(default_factory=dict)
+
+
+class PagePool:
+    def __init__(self, page_count: int, idle_limit: int, copy_page: Callable[[int, int], None]) -> None:
+        """Past `idle_limit` pages that only the prefix cache holds, those are recycled before fresh ones are used."""
+        self._page_count = page_count
+        self._idle_limit = idle_limit
+        self._copy_page = copy_page
+        self._untouched = 0  # pages from here on have never been used, and so take no memory
+        self._free: list[int] = []
+        self._users: dict[int, int] = {}
+        self._roots: dict[str, _Node] = {}
+        self._remembered: OrderedDict[int, _Node] = OrderedDict()  # least recently used first
+
+    @property
+    def available(self) -> int:
+        return self._page_count - len(self._users)
+
+    @property
+    def touched(self) -> int:
+        return self._untouched
+
+    def grow(self, pages: list[int], count: int) -> bool:
+        """Extends `pages` to `count`, or changes nothing and returns False."""
+        if count - len(pages) > self.available:
+            return False
+        while len(pages) < count:
+            pages.append(self._take())
+        return True
+
+    def release(self, pages: list[int]) -> None:
+        while pages:
+            page = pages.pop()
+            self._users[page] -= 1
+            if not self._users[page]:
+                del self._users[page]
+                if page not in self._remembered:
+                    self._free.append(page)
+
+    def reuse(self, kind: str, tokens: Sequence[int], pages: list[int]) -> int:
+        """Fills the empty `pages` with the longest remembered prefix of `tokens`, and returns its length in slots."""
+        node = self._roots.setdefault(kind, _Node())
+        while len(key := _key(tokens, len(pages))) > PAGE and key in node.children:
+            node = node.children[key]
+            self._users[node.page] = self._users.get(node.page, 0) + 1
+            pages.append(node.page)
+        slots = len(pages) * PAGE
+
+        # The rest of the match lies inside one page. That is copied, since its other slots will be rewritten.
+        nearest = max(node.children.values(), key=lambda child: _common(child.key, key), default=None)
+        if nearest and (shared := _common(nearest.key, key) - 1) > 0 and self.available:
+            self._touch(nearest)
+            pages.append(self._take())
+            self._copy_page(nearest.page, pages[-1])
+            return slots + shared
+        self._touch(node)
+        return slots
+
+    def remember(self, kind: str, tokens: Sequence[int], pages: Sequence[int]) -> None:
+        """Offers for reuse the slots of all but the last of `tokens`, which must never be rewritten."""
+        if not self._idle_limit:
+            return
+        node = self._roots.setdefault(kind, _Node())
+        for index, page in enumerate(pages):
+            if len(key := _key(tokens, index)) < 2:
+                break
+            if key not in node.children:
+                if page in self._remembered:  # when it was less full, or under a parent that has since gone
+                    self._forget(self._remembered[page])
+                self._remembered[page] = node.children[key] = _Node(page, key, node)
+            node = node.children[key]
+        self._touch(node)
+
+    def _take(self) -> int:
+        idle = self._untouched - len(self._users) - len(self._free)
+        if not self._free and (idle > self._idle_limit or self._untouched == self._page_count):
+            self._forget(next(node for page, node in self._remembered.items() if page not in self._users))
+        if not self._free:
+            self._free.append(self._untouched)
+            self._untouched += 1
+        page = self._free.pop()
+        self._users[page] = 1
+        return page
+
+    def _touch(self, node: _Node) -> None:
+        """Children are left older than their parents, so that a prefix is forgotten from its end."""
+        while node.parent:
+            self._remembered.move_to_end(node.page)
+            node = node.parent
+
+    def _forget(self, node: _Node) -> None:
+        if node.parent:
+            del node.parent.children[node.key]
+        doomed = [node]
+        while doomed:
+            node = doomed.pop()
+            doomed += node.children.values()
+            del self._remembered[node.page]
+            if node.page not in self._users:
+                self._free.append(node.page)
+
+
+def _key(tokens: Sequence[int], page_index: int) -> Key:
+    return tuple(tokens[page_index * PAGE : (page_index + 1) * PAGE + 1])
+
+
+def _common(a: Key, b: Key) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
