@@ -1,0 +1,1 @@
+"""Between text and tokens: chat templates, incremental detokenising and stop strings."""

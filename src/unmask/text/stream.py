@@ -1,0 +1,62 @@
+"""Turns tokens into text that is final as soon as it is returned."""
+
+from collections.abc import Callable, Sequence
+
+_REPLACEMENT = "\ufffd"
+_CONTEXT_TOKENS = 4
+_MOST_HELD_TOKENS = 16  # no character takes this many, so by then the bytes are broken for good
+
+
+class Detokeniser:
+    """A token's text can depend on its neighbours, so each is decoded together with those before it."""
+
+    def __init__(self, decode: Callable[[Sequence[int]], str], preceding: Sequence[int] = ()) -> None:
+        self._decode = decode
+        self._context = list(preceding[-_CONTEXT_TOKENS:])
+        self._held: list[int] = []
+
+    def add(self, token: int) -> str:
+        self._held.append(token)
+        text = self._held_text()
+        if text.endswith(_REPLACEMENT) and len(self._held) < _MOST_HELD_TOKENS:
+            return ""
+        if text:
+            self._context = self._held
+        self._held = []
+        return text
+
+    def finish(self) -> str:
+        return self._held_text() if self._held else ""
+
+    def _held_text(self) -> str:
+        return self._decode(self._context + self._held)[len(self._decode(self._context)) :]
+
+
+class StopFilter:
+    """Cuts text just before a stop string, and holds back whatever could still become one."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._stops = stops
+        self._held = ""
+        self.stopped = False
+
+    def add(self, text: str) -> str:
+        text = self._held + text
+        # The stop that is complete first wins, so the result does not depend on how the text was cut into tokens.
+        found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        if found:
+            self.stopped, self._held = True, ""
+            return text[: min(found)[1]]
+        safe = min((_start_of_partial(text, stop) for stop in self._stops), default=len(text))
+        self._held = text[safe:]
+        return text[:safe]
+
+    def finish(self) -> str:
+        return self._held
+
+
+def _start_of_partial(text: str, stop: str) -> int:
+    at = text.find(stop[0], max(0, len(text) - len(stop)))
+    while at >= 0 and not stop.startswith(text[at:]):
+        at = text.find(stop[0], at + 1)
+    return at if at >= 0 else len(text)

@@ -1,0 +1,60 @@
+"""A checkpoint's chat template, rendered in a sandbox."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from unmask.checkpoint import Checkpoint
+from unmask.errors import RequestError
+
+
+class ChatTemplate:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        config = checkpoint.optional_json("tokenizer_config.json")
+        separate = checkpoint.folder / "chat_template.jinja"
+        source = separate.read_text("utf-8-sig", "replace") if separate.exists() else config.get("chat_template")
+        if isinstance(source, list):
+            source = next((entry.get("template") for entry in source if entry.get("name") == "default"), None)
+        self._source = source if isinstance(source, str) else None
+        self._compiled: jinja2.Template | None = None
+        self.named_tokens: dict[str, str] = {
+            name: token["content"] if isinstance(token, dict) else token
+            for name, token in config.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+
+    @property
+    def exists(self) -> bool:
+        return self._source is not None
+
+    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+        """The conversation as the model was trained to see it, up to where its answer begins."""
+        if self._source is None:
+            raise RequestError("This model has no chat template; send a plain prompt to complete instead.", "messages")
+        try:
+            self._compiled = self._compiled or _environment().from_string(self._source)
+            return self._compiled.render(messages=messages, add_generation_prompt=True, **self.named_tokens)
+        except (jinja2.TemplateError, TypeError, OverflowError) as error:
+            message = f"The model's chat template failed on these messages ({error}); change them to suit it."
+            raise RequestError(message, "messages") from error
+
+
+def _environment() -> jinja2.Environment:
+    """With the settings and helpers that published templates are written against."""
+
+    def refuse(reason: str) -> NoReturn:
+        raise jinja2.TemplateError(reason)
+
+    def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+        return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = to_json
+    environment.globals |= {"raise_exception": refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+    return environment
