@@ -1,0 +1,104 @@
+"""Cuts answers into training blocks, each exactly as the drafter would meet it."""
+
+import functools
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmask.checkpoint.denoiser import GUESSES, LENGTH_CLASS
+from unmask.decoding.lookup import Lookup
+from unmask.training.corpus import Answer, Corpus
+
+_PLACES_PER_ANCHOR = 4  # denser blocks would share more of their context's cost, but be more alike
+
+
+@dataclass
+class Batch:
+    """Blocks open at an anchor, a settled token. Slot j holds the j-th token after it and predicts the next."""
+
+    sizes: list[tuple[int, int]]  # each answer's count of context positions and of blocks
+    states: Tensor  # [context, taps, hidden]
+    following: Tensor  # [context]: the token after each position
+    positions: Tensor  # [context]
+    anchors: Tensor  # [blocks]: the anchor's position
+    newest: Tensor  # [blocks]: the row of context that precedes the anchor
+    noisy: Tensor  # [blocks, slots]: what the block starts from; -1 is a mask
+    match: Tensor  # [blocks]: the length class of the match that suggested it
+    tokens: Tensor  # [blocks, slots]: what each slot really holds
+    guesses: Tensor  # [blocks, slots, GUESSES]; -1 where there are fewer
+    guess_lengths: Tensor
+    guess_chances: Tensor
+    likeliest: Tensor  # [blocks, slots, k]: the model's choices for the next token
+    chances: Tensor
+    valid: Tensor  # [blocks, slots]: false past the answer's end
+
+
+class Examples:
+    def __init__(self, corpus: Corpus, block: int, device: torch.device) -> None:
+        self._corpus = corpus
+        self._block = block
+        self._device = device
+        self._lookups = functools.cache(self._look_up)
+
+    def batch(self, blocks: int, random: np.random.Generator) -> Batch:
+        """Random blocks of random answers. Each answer token is about as likely to be an anchor as any other."""
+        chosen: list[tuple[int, list[int]]] = []
+        while (missing := blocks - sum(len(anchors) for _, anchors in chosen)) > 0:
+            index = int(random.integers(len(self._corpus)))
+            open_places = self._corpus.answer_length(index) - 1
+            count = min(missing, open_places, max(4, open_places // _PLACES_PER_ANCHOR))
+            chosen.append((index, sorted(random.choice(open_places, count, replace=False).tolist())))
+        return self.batch_of([(index, anchors) for index, anchors in chosen if anchors])
+
+    def batch_of(self, chosen: list[tuple[int, list[int]]]) -> Batch:
+        """Blocks of the given answers, at the given ascending offsets into each."""
+        parts = []
+        sizes: list[tuple[int, int]] = []
+        for index, offsets in chosen:
+            part = self._blocks(self._corpus[index], self._lookups(index), np.array(offsets))
+            part["newest"] += sum(context for context, _ in sizes)
+            parts.append(part)
+            sizes.append((len(part["states"]), len(offsets)))
+        joined = {f.name: np.concatenate([part[f.name] for part in parts]) for f in fields(Batch) if f.name != "sizes"}
+        tensors = {name: torch.from_numpy(array).to(self._device) for name, array in joined.items()}
+        return Batch(sizes, **{name: t.long() if t.dtype == torch.int32 else t for name, t in tensors.items()})
+
+    def _blocks(self, answer: Answer, lookups: dict[str, np.ndarray], offsets: np.ndarray) -> dict[str, np.ndarray]:
+        anchors = answer.prompt_length + offsets
+        context = int(anchors[-1])
+        slots = offsets[:, None] + np.arange(self._block)
+        valid = slots < len(answer.likeliest) - 1
+        slots = np.where(valid, slots, 0)
+        return {
+            "states": answer.states[:context],
+            "following": answer.tokens[1 : context + 1],
+            "positions": np.arange(context),
+            "anchors": anchors,
+            "newest": anchors - 1,
+            "tokens": answer.tokens[answer.prompt_length + slots],
+            "likeliest": answer.likeliest[slots + 1],
+            "chances": answer.chances[slots + 1],
+            "valid": valid,
+            **{name: lookups[name][offsets] for name in ("noisy", "match")},
+            **{name: lookups[name][slots] for name in ("guesses", "guess_lengths", "guess_chances")},
+        }
+
+    def _look_up(self, index: int) -> dict[str, np.ndarray]:
+        """What the context suggests after each token of an answer."""
+        answer = self._corpus[index]
+        tokens, length = answer.tokens.tolist(), len(answer.likeliest)
+        noisy, match = np.full((length, self._block), -1, np.int32), np.zeros(length, np.int32)
+        guesses = np.full((length, GUESSES), -1, np.int32)
+        lengths, chances = np.zeros((length, GUESSES), np.int32), np.zeros((length, GUESSES), np.float32)
+        lookup = Lookup(tokens)
+        for offset in range(length):
+            lookup.advance(answer.prompt_length + offset + 1)
+            suggested, matched = lookup.continuation(self._block - 1)
+            noisy[offset, : 1 + len(suggested)] = [tokens[answer.prompt_length + offset], *suggested]
+            match[offset] = LENGTH_CLASS[matched]
+            for rank, guess in enumerate(lookup.guesses(lookup.matches)):
+                guesses[offset, rank], chances[offset, rank] = guess.token, guess.chance
+                lengths[offset, rank] = LENGTH_CLASS[guess.length]
+        return {"noisy": noisy, "match": match, "guesses": guesses, "guess_lengths": lengths, "guess_chances": chances}

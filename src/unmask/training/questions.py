@@ -1,0 +1,71 @@
+"""An endless, numbered supply of encoded prompts. The first few are held out, to judge the result."""
+
+import functools
+import uuid
+from collections.abc import Sequence
+
+from unmask.backends.interface import Sampling
+from unmask.model import Model
+from unmask.runtime import Runtime
+
+_HELD_OUT = 32
+_MOST_TOKENS = 192  # of a prompt's own text: reading more teaches nothing about answering
+_INVENTED_AT_ONCE = 16
+_INVENTED_TOKENS = 80
+_TEMPERATURE = 0.75
+
+# Left to itself, a model asks the same few things. These make it start in different places.
+_OPENINGS = (
+    "What", "How", "Why", "Can you", "Explain", "Write a", "Describe", "I", "Give me", "Summarize",
+    "Write a Python function that", "Write a program", "Fix this code:", "Solve", "If", "A", "There are",
+)  # fmt: skip
+
+
+class Questions:
+    """From a list, round and round; or, without one, written by the model itself."""
+
+    def __init__(self, runtime: Runtime, prompts: Sequence[str] | None) -> None:
+        self._runtime = runtime
+        self._prompts = prompts
+        self._held_out = min(_HELD_OUT, max(1, len(prompts) // 10)) if prompts else _HELD_OUT
+        self._invented = functools.lru_cache(maxsize=2)(self._invent)
+
+    def held_out(self) -> range:
+        return range(self._held_out)
+
+    def for_training(self, number: int) -> tuple[list[int], Sampling]:
+        """Half are answered greedily, but only once: a second time the answer would be the same."""
+        laps, index = divmod(number, len(self._prompts) - self._held_out) if self._prompts else (0, number)
+        temperature = _TEMPERATURE if laps or number % 2 == 0 else 0
+        return self.encoded(self._held_out + index), Sampling(temperature, seed=number + 1)
+
+    def encoded(self, index: int) -> list[int]:
+        tokenizer, room = self._runtime.tokenizer, self._runtime.context // 2
+        if self._prompts:
+            text = self._prompts[index]
+        else:
+            text = self._invented(index // _INVENTED_AT_ONCE)[index % _INVENTED_AT_ONCE]
+        if len(own := tokenizer.encode(text[: 16 * _MOST_TOKENS], add_special_tokens=False)) > _MOST_TOKENS:
+            text = tokenizer.decode(own[:_MOST_TOKENS])
+        if tokenizer.template.exists:
+            return tokenizer.encode_chat([{"role": "user", "content": text}])[-room:]
+        return tokenizer.encode(text)[-room:]
+
+    def _invent(self, group: int) -> list[str]:
+        """Opens a user's turn and lets the model fill it."""
+        tokenizer, model, mark = self._runtime.tokenizer, Model(self._runtime), uuid.uuid4().hex
+        turn = tokenizer.template.render([{"role": "user", "content": mark}]) if tokenizer.template.exists else ""
+        seeds = range(group * _INVENTED_AT_ONCE, (group + 1) * _INVENTED_AT_ONCE)
+        openings = {seed: _OPENINGS[seed % len(_OPENINGS)] for seed in seeds}
+        streams = [
+            model.stream(
+                tokenizer.encode(turn.partition(mark)[0] + opening, add_special_tokens=not turn),
+                max_tokens=_INVENTED_TOKENS,
+                temperature=1,
+                top_p=0.95,
+                seed=seed,
+                decoding="plain",
+            )
+            for seed, opening in openings.items()
+        ]
+        return [opening + stream.reply().text for opening, stream in zip(openings.values(), streams, strict=True)]
