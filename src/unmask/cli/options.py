@@ -1,0 +1,30 @@
+"""Options that several commands share."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from unmask.backends.choose import BackendName, WeightType
+from unmask.request import Decoding, parse
+from unmask.runtime import Options, Runtime
+
+ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]
+DecodingOption = Annotated[Decoding, Option(help="auto picks the fastest that the model supports.")]
+DenoiserOption = Annotated[
+    str | None, Option(metavar="NAME_OR_FOLDER", help="Found by itself if left out; 'none' drafts from the context.")
+]
+WeightsOption = Annotated[WeightType | None, Option(help="int8 on the native backend, bfloat16 on a GPU.")]
+BackendOption = Annotated[BackendName, Option(help="auto picks torch if there is a CUDA GPU, else native.")]
+DeviceOption = Annotated[str | None, Option(help="cpu, or a PyTorch device such as cuda:1.")]
+ThreadsOption = Annotated[int | None, Option(help="One per available core if left out.")]
+ContextOption = Annotated[int | None, Option(help="Most tokens of prompt and answer together.")]
+
+
+def open_runtime(model: str, **options: object) -> Runtime:
+    return Runtime(model, parse(Options, options))
+
+
+def say(*lines: str) -> None:
+    """Standard output is kept for results."""
+    print(*lines, sep="\n", file=sys.stderr, flush=True)

@@ -1,0 +1,37 @@
+"""Every failure, in the shape of OpenAI's errors."""
+
+import json
+import logging
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from unmask.errors import RequestError, UnmaskError
+from unmask.server.wire import Json
+
+logger = logging.getLogger(__name__)
+
+_STATUS_OF_CODE = {"model_not_found": 404, "request_too_large": 413}
+_ROUTING = {404: "There is no such route; see /v1/chat/completions.", 405: "This route takes another HTTP method."}
+
+
+def describe(error: Exception) -> tuple[int, Json]:
+    """The status and the body."""
+    message, param, code = str(error), None, None
+    if isinstance(error, RequestError):
+        status, param, code = _STATUS_OF_CODE.get(error.code or "", 400), error.param, error.code
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, _ROUTING.get(error.status_code, error.detail)
+    else:
+        status, code = 500, "server_error"
+        if not isinstance(error, UnmaskError):
+            logger.error("A request failed", exc_info=error)
+            message = "The request failed inside the server; its log has the cause."
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+async def respond(_: Request, error: Exception) -> Response:
+    status, body = describe(error)
+    return Response(json.dumps(body), status, getattr(error, "headers", None), media_type="application/json")
