@@ -30,7 +30,7 @@ struct Avx2 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, Prefetcher& prefetcher,
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, auto& prefetcher,
                                           float* sums) {
     for (int panel = 0; panel < kTile; panel += kPanel) {
       for (const Group* group = x; group < x + groups; ++group) {

@@ -33,7 +33,7 @@ struct Avx512 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, Prefetcher& prefetcher,
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, auto& prefetcher,
                                           float* sums) {
     const size_t panel_bytes = size_t{kPanelGroupBytes} * groups;
     for (const Group* end = x + groups; x < end; ++x) {

@@ -36,7 +36,7 @@ struct Portable {
 
   // The AVX2 kernel's 16-bit lanes, four outputs at a time.
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, Prefetcher& prefetcher,
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, auto& prefetcher,
                                           float* sums) {
     for (int panel = 0; panel < kTile; panel += kPanel) {
       for (int run = 0; run < groups * kRunsPerGroup; ++run, tile += kPanel * kRun) {

@@ -55,20 +55,28 @@ class ProductKernels {
   }
 
   static void multiply_int8(const Product& product, int tile) {
-    const int groups = pieces(product.inputs, kGroup);
-    const size_t tile_bytes = size_t{kTile} * kGroup * groups;
+    constexpr int kStepBytes = kPanel * kRun;
+    const size_t tile_bytes = size_t{kTile} * round_up(product.inputs, kGroup);
     const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + tile * tile_bytes;
     const int sweeps = pieces(product.rows, Isa::kInt8Rows);
-    Prefetcher prefetcher(weights, tile_bytes, sweeps);
+    // One sweep over a tile is a stream, fetched a little ahead. Several sweeps share the fetching of the next tile.
+    if (sweeps == 1) return sweep_rows(product, tile, weights, 1, Prefetcher<kStepBytes / 64>{weights + 1024, 64});
+    const size_t stride = pieces(kStepBytes, 4 * sweeps);
+    sweep_rows(product, tile, weights, sweeps, Prefetcher<4>{weights + tile_bytes, stride});
+  }
+
+  static void sweep_rows(const Product& product, int tile, const uint8_t* weights, int sweeps, auto prefetcher) {
+    const int groups = pieces(product.inputs, kGroup);
     for (int row = 0, sweep = 0; row < product.rows; ++sweep) {
       const int rows = pieces(product.rows - row, sweeps - sweep);
       const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
-      S::template with_count<Isa::kInt8Rows>(rows, [&]<int Rows>() {
-        alignas(64) float sums[Rows * kTile];
-        UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
-        Isa::template multiply_int8<Rows>(weights, x, groups, prefetcher, sums);
-        for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
-      });
+      S::template with_count<Isa::kInt8Rows>(
+          rows, [&]<int Rows>() __attribute__((always_inline)) {
+            alignas(64) float sums[Rows * kTile];
+            UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
+            Isa::template multiply_int8<Rows>(weights, x, groups, prefetcher, sums);
+            for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
+          });
       row += rows;
     }
   }

@@ -111,30 +111,16 @@ struct Simd {
   }
 };
 
-// Keeps memory busy while a tile is multiplied. Kernels call step() for every kStepBytes of weights that they read.
-class Prefetcher {
- public:
-  static constexpr int kStepBytes = kPanel * kRun;
-
-  // One sweep over a tile is a stream, fetched a little ahead. Several sweeps share the fetching of the next tile.
-  UNMASK_INLINE Prefetcher(const uint8_t* tile, size_t tile_bytes, int sweeps)
-      : next_(tile + (sweeps > 1 ? tile_bytes : 1024)),
-        pairs_(pieces(kStepBytes / 128, sweeps)),
-        stride_(pieces(kStepBytes, sweeps * pairs_ * 2)) {}
+// Keeps memory busy while a tile is multiplied. Kernels call step() once per run of a panel. It has no branch,
+// which would cost the kernels their registers.
+template <int Fetches>
+struct Prefetcher {
+  const uint8_t* next;
+  size_t stride;
 
   UNMASK_INLINE void step() {
-    int pair = 0;
-    do {
-      __builtin_prefetch(next_);
-      __builtin_prefetch(next_ + stride_);
-      next_ += 2 * stride_;
-    } while (++pair < pairs_);
+    UNMASK_UNROLL for (int i = 0; i < Fetches; ++i, next += stride) __builtin_prefetch(next);
   }
-
- private:
-  const uint8_t* next_;
-  int pairs_;
-  size_t stride_;
 };
 
 }  // namespace unmask

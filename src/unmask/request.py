@@ -35,12 +35,12 @@ class Fields(BaseModel):
 class Settings(Fields):
     model_config = ConfigDict(extra="forbid")
 
-    max_tokens: int | None = Field(None, ge=1)
-    temperature: float = Field(0.75, ge=0, le=2)
-    top_p: float = Field(1.0, ge=0, le=1)
-    top_k: int = Field(0, ge=-1)
+    max_tokens: int | None = Field(default=None, ge=1)
+    temperature: float = Field(default=0.75, ge=0, le=2)
+    top_p: float = Field(default=1.0, ge=0, le=1)
+    top_k: int = Field(default=0, ge=-1)
     seed: int | None = None
-    stop: list[Annotated[Text, Field(max_length=256)]] = Field([], max_length=64)
+    stop: list[Annotated[Text, Field(max_length=256)]] = Field(default=[], max_length=64)
     ignore_eos: bool = False
     decoding: Decoding = "auto"
     cache_prompt: bool = True

@@ -35,8 +35,8 @@ class Options(Fields):
     backend: BackendName = "auto"
     device: str | None = None
     threads: int = Field(default_factory=system.default_threads, ge=1, le=1024)
-    context: int | None = Field(None, ge=2)
-    prefix_cache_mb: int = Field(64, ge=0)
+    context: int | None = Field(default=None, ge=2)
+    prefix_cache_mb: int = Field(default=64, ge=0)
 
 
 class Runtime:

@@ -140,6 +140,7 @@ class Backend(ABC):
     architecture: Architecture
     description: str
     cost: PassCost
+    weight_bytes: int
     page_count: int
     page_bytes: int
     denoiser: Denoiser | None = None

@@ -29,11 +29,11 @@ def model_folder(source: str | Path) -> Path:
         return folder
     name = str(source)
     with _explained(name):
-        from huggingface_hub import hf_hub_download, snapshot_download
+        from huggingface_hub import snapshot_download
 
         if (config := _cached(name, "config.json")) and _is_complete(config.parent):
             return config.parent
-        config = Path(hf_hub_download(name, "config.json"))
+        config = _download(name, "config.json")
         read_layout(Config(read_json(config), f"The config of {name}"))  # refuse before the long download
         # The weights come last: their presence then shows that every small file is there too.
         snapshot_download(name, allow_patterns=_SMALL_FILES)
@@ -47,9 +47,7 @@ def single_file(source: str | Path, file_name: str) -> Path:
     if os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113
         return Path(path)
     with _explained(str(source)):
-        from huggingface_hub import hf_hub_download
-
-        return _cached(str(source), file_name) or Path(hf_hub_download(str(source), file_name))
+        return _cached(str(source), file_name) or _download(str(source), file_name)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -69,7 +67,7 @@ def _weight_names(folder: Path) -> list[str]:
 
 
 def _is_complete(folder: Path) -> bool:
-    return all((folder / name).exists() for name in ["tokenizer.json", *_weight_names(folder)])
+    return all((folder / name).exists() for name in ["tokenizer.json", "tokenizer_config.json", *_weight_names(folder)])
 
 
 def _cached(name: str, file_name: str) -> Path | None:
@@ -77,6 +75,14 @@ def _cached(name: str, file_name: str) -> Path | None:
 
     found = try_to_load_from_cache(name, file_name)
     return Path(found) if isinstance(found, str) else None
+
+
+def _download(name: str, file_name: str) -> Path:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+
+    # Unlike a download, this fails at once if the hub is out of reach, without half a minute of retries.
+    get_hf_file_metadata(hf_hub_url(name, file_name))
+    return Path(hf_hub_download(name, file_name))
 
 
 @contextlib.contextmanager

@@ -1,12 +1,12 @@
 """Options that several commands share."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from unmask.backends.choose import BackendName, WeightType
-from unmask.request import Decoding, parse
+from unmask.request import Decoding, Fields, parse
 from unmask.runtime import Options, Runtime
 
 ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]
@@ -21,8 +21,13 @@ ThreadsOption = Annotated[int | None, Option(help="One per available core if lef
 ContextOption = Annotated[int | None, Option(help="Most tokens of prompt and answer together.")]
 
 
-def open_runtime(model: str, **options: object) -> Runtime:
-    return Runtime(model, parse(Options, options))
+def given(command: Context, kind: type[Fields]) -> dict[str, Any]:
+    """Those of the command's options that are fields of `kind`."""
+    return {name: value for name, value in command.params.items() if name in kind.model_fields}
+
+
+def open_runtime(command: Context, **fixed: object) -> Runtime:
+    return Runtime(command.params["model"], parse(Options, given(command, Options) | fixed))
 
 
 def say(*lines: str) -> None:

@@ -3,7 +3,7 @@ import re
 import sys
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from unmask.cli import options
 from unmask.model import Model
@@ -14,6 +14,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def run(
+    command: Context,
     prompt: Annotated[str, Argument(help="What to ask.")],
     model: options.ModelOption = DEFAULT_MODEL,
     max_tokens: Annotated[int | None, Option(help="Until the answer ends if left out.")] = None,
@@ -31,25 +32,9 @@ def run(
     context: options.ContextOption = None,
 ) -> None:
     """Answer one prompt."""
-    settings = {
-        "max_tokens": max_tokens,
-        "temperature": temperature,
-        "top_p": top_p,
-        "top_k": top_k,
-        "seed": seed,
-        "stop": stop,
-    }
+    settings = options.given(command, Settings)
     parse(Settings, settings)  # before a model is downloaded
-    runtime = options.open_runtime(
-        model,
-        decoding=decoding,
-        denoiser=denoiser,
-        weights=weights,
-        backend=backend,
-        device=device,
-        threads=threads,
-        context=context,
-    )
+    runtime = options.open_runtime(command)
     options.say(*runtime.describe())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

@@ -1,12 +1,13 @@
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from unmask.cli import options
 from unmask.runtime import DEFAULT_MODEL
 
 
 def serve(
+    command: Context,
     model: options.ModelOption = DEFAULT_MODEL,
     host: Annotated[str, Option(help="Anyone who can reach this address can use the model.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
@@ -23,16 +24,6 @@ def serve(
     from unmask.server.listen import Port
 
     claimed = Port(host, port)
-    runtime = options.open_runtime(
-        model,
-        decoding=decoding,
-        denoiser=denoiser,
-        weights=weights,
-        backend=backend,
-        device=device,
-        threads=threads,
-        context=context,
-        prefix_cache_mb=prefix_cache_mb,
-    )
+    runtime = options.open_runtime(command)
     options.say(*runtime.describe())
     claimed.serve(runtime, on_ready=lambda: options.say(f"Ready at {claimed.url}/v1"))

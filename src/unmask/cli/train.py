@@ -2,7 +2,7 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from unmask.backends.choose import require_torch
 from unmask.checkpoint import hub
@@ -13,6 +13,7 @@ from unmask.training.prompts import read_prompts
 
 
 def train(
+    command: Context,
     model: Annotated[str, Argument(help="A model on the hub, or a folder.")],
     prompts: Annotated[
         Path | None, Option(metavar="FILE", help="JSON Lines or text. If left out, the model writes its own.")
@@ -33,9 +34,7 @@ def train(
         raise UnmaskError("The time budget is not a positive number; correct --minutes.")
     require_torch("Training")
     questions = read_prompts(prompts) if prompts else None
-    runtime = options.open_runtime(
-        model, denoiser="none", weights=weights, backend=backend, device=device, threads=threads
-    )
+    runtime = options.open_runtime(command, denoiser="none")
     options.say(runtime.describe()[0])
     folder = out or trained_folder(runtime.checkpoint)
     earlier = hub.single_file(start, FILE_NAME) if start else None

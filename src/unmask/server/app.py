@@ -50,7 +50,10 @@ def create_app(runtime: Runtime) -> FastAPI:
         if body.stream:
             headers["cache-control"] = "no-cache"
             return StreamingResponse(exchange.events(envelope), headers=headers, media_type="text/event-stream")
-        return JSONResponse(envelope.whole(await exchange.reply()), headers=headers)
+        try:
+            return JSONResponse(envelope.whole(await exchange.reply()), headers=headers)
+        except Exception as error:  # left to the last handler, it would also cost the client its connection
+            return await faults.respond(request, error)
 
     @app.post("/v1/chat/completions")
     async def chat(request: Request) -> Response:

@@ -51,7 +51,7 @@ class Body(Settings):
     model_config = ConfigDict(extra="allow")
 
     model: str | None = None
-    max_completion_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     return_token_ids: bool = False
@@ -76,8 +76,8 @@ class ChatBody(Conversation, Body):
 
 
 class CompletionBody(Prompt, Body):
-    max_tokens: int | None = Field(16, ge=1)
-    temperature: float = Field(1.0, ge=0, le=2)
+    max_tokens: int | None = Field(default=16, ge=1)
+    temperature: float = Field(default=1.0, ge=0, le=2)
 
 
 class Envelope:

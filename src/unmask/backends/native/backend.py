@@ -40,6 +40,7 @@ class NativeBackend(Backend):
         self.machine = _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
+        self.weight_bytes = sum(tensor.nbytes for tensor in packed.values())
         self._embedding = checkpoint.table("embed.weight")
         self._stack = Stack(self.machine, architecture, packed, page_count, half=int8)
         self._norm = packed["norm.weight"]
@@ -99,10 +100,10 @@ class NativeBackend(Backend):
             self.machine.read(logits, first, settings, keys, np.array(follows, np.int32), tokens, stats)
             for index, own_logits in enumerate(logits, first):
                 token = int(tokens[index])
-                picks.append(None if token == _SKIPPED else self._pick(own_logits, token, stats[index], *reads[index]))
+                picks.append(None if token == _SKIPPED else self.pick(own_logits, token, stats[index], *reads[index]))
         return picks
 
-    def _pick(self, logits: Floats, token: int, stats: Floats, segment: Segment, read: Read) -> Pick:
+    def pick(self, logits: Floats, token: int, stats: Floats, segment: Segment, read: Read) -> Pick:
         log_total, entropy = stats
         top: list[tuple[int, float]] = []
         if count := min(segment.top, len(logits)):

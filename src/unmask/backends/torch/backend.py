@@ -41,6 +41,7 @@ class TorchBackend(Backend):
             self._weights = {name: torch.from_numpy(checkpoint.read(name)).to(self.device, dtype) for name in names}
         except torch.OutOfMemoryError as error:
             raise UnmaskError(f"{checkpoint.name} does not fit on {self.device}; choose a smaller model.") from error
+        self.weight_bytes = sum(tensor.nbytes for tensor in self._weights.values())
         self._weights.setdefault("head.weight", self._weights["embed.weight"])
 
         free = (
