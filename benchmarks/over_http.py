@@ -1,0 +1,50 @@
+"""Whole requests, one at a time. The contenders take turns, so that a slow spell of the machine hits them all."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from benchmarks.servers import Server, Timed
+from unmask.text.loops import loops
+
+Contenders = Mapping[str, tuple[Server, dict[str, Any]]]  # each one's server and extra request fields
+
+
+def answer_all(contenders: Contenders, prompts: Sequence[str], max_tokens: int) -> list[dict[str, Timed]]:
+    names, rounds = list(contenders), []
+    for turn, prompt in enumerate(prompts):
+        answers = {}
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            server, fields = contenders[name]
+            messages = [{"role": "user", "content": prompt}]
+            answers[name] = server.post("/v1/chat/completions", messages=messages, max_tokens=max_tokens, **fields)
+        rounds.append(answers)
+    return rounds
+
+
+def summarise(rounds: Sequence[dict[str, Timed]]) -> dict[str, Any]:
+    """Delivered tokens over wall time. A prompt is dropped for all if any of its answers loops."""
+    kept = [answers for answers in rounds if not any(loops(answer.text) for answer in answers.values())]
+    if not kept:
+        raise SystemExit("Every answer of a workload looped, so it has no speed; use other prompts.")
+    rates, per_pass = {}, {}
+    for name in kept[0]:
+        own = [answers[name] for answers in kept]
+        rates[name] = sum(answer.tokens for answer in own) / sum(answer.seconds for answer in own)
+        if passes := sum(answer.body.get("timings", {}).get("forward_passes", 0) for answer in own):
+            per_pass[name] = sum(answer.tokens - 1 for answer in own) / passes
+    return {
+        "prompts": len(kept),
+        "dropped": len(rounds) - len(kept),
+        "tokens_per_s": rates,
+        "tokens_per_pass": per_pass,
+    }
+
+
+def reading_rates(contenders: Contenders, tokens: Sequence[int], repeats: int = 7) -> dict[str, float]:
+    """Prompt tokens over the median time of a request that asks for one token."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, (server, fields) in contenders.items():
+            seconds[name].append(server.post("/v1/completions", prompt=tokens, max_tokens=1, **fields).seconds)
+    return {name: len(tokens) / statistics.median(own) for name, own in seconds.items()}
