@@ -27,7 +27,7 @@ from unmask.model import Model
 from unmask.runtime import Runtime
 from unmask.storage import read_json, replacing
 from unmask.text.loops import loops
-from unmask.training.corpus import Answer, Corpus
+from unmask.training.corpus import Corpus
 from unmask.training.examples import Examples
 from unmask.training.network import untrained
 from unmask.training.progress import Display
@@ -40,6 +40,7 @@ _WRITING_SHARE = 0.45  # of the time budget
 _JUDGING_SHARE = 0.02
 _MOST_TEXT_BYTES = 32 << 30
 _ANSWERS_PER_SHARD = 32
+_LEAST_PROMPTS = 8  # however short the budget
 
 
 class Run:
@@ -122,25 +123,22 @@ class Run:
         first = sum(leg["prompts"] for leg in self._start.legs) if self._start else 0
         most_bytes = min(_MOST_TEXT_BYTES, (shutil.disk_usage(self._folder).free + corpus.bytes) // 2)
         used, saved_at = corpus.prompts_used, time.monotonic()
-        unsaved: list[Answer] = []
 
         def spent() -> float:
             return corpus.seconds + time.monotonic() - saved_at
 
         def prompts() -> Iterator[tuple[list[int], Sampling]]:
             nonlocal used
-            while (spent() < _WRITING_SHARE * self._seconds and corpus.bytes < most_bytes) or used < 8:
+            while (spent() < _WRITING_SHARE * self._seconds and corpus.bytes < most_bytes) or used < _LEAST_PROMPTS:
                 used += 1
                 yield self._questions.for_training(first + used - 1)
 
         self._display.show("Writing", spent(), f"{corpus.answer_tokens:,} tokens")
         answers = Writer(self._runtime, self._recipe.taps, self._on_gpu).answers(prompts())
-        for answer in itertools.chain(answers, [None]):
-            unsaved += [answer] if answer else []
-            if unsaved and (answer is None or len(unsaved) == _ANSWERS_PER_SHARD):
-                corpus.append(unsaved, used, time.monotonic() - saved_at)
-                unsaved, saved_at = [], time.monotonic()
-                self._display.show("Writing", spent(), f"{corpus.answer_tokens:,} tokens")
+        while shard := list(itertools.islice(answers, _ANSWERS_PER_SHARD)):
+            corpus.append(shard, used, time.monotonic() - saved_at)
+            saved_at = time.monotonic()
+            self._display.show("Writing", spent(), f"{corpus.answer_tokens:,} tokens")
         if not corpus:
             raise UnmaskError("Every answer was empty or a loop; give the model other prompts, or more time.")
 
@@ -170,7 +168,8 @@ class Run:
                 break
             self._display.show("Judging", self._seconds, f"held-out prompt {index + 1}")
             prompt, replies = self._questions.encoded(index), []
-            for runtime.backend.denoiser in drafters:
+            for drafter in drafters:
+                runtime.backend.denoiser = drafter
                 replies.append(model.complete(prompt, max_tokens=ANSWER_TOKENS, temperature=0, cache_prompt=False))
             if not loops(replies[0].text):
                 answers, tokens = answers + 1, tokens + len(replies[0].token_ids) - 1

@@ -19,7 +19,8 @@ _LOGIT_ROWS = 48  # logits exist for this many rows at a time
 _SKIPPED = -2
 
 # Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
-_BALANCE = {"avx512-vnni": (17, 4), "avx2": (9, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
+# Only the AVX2 pair is fitted to timings of these kernels; the others follow from the instructions' throughput.
+_BALANCE = {"avx512-vnni": (16, 4), "avx2": (8, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
 
 
 def chosen_kernels() -> str:
