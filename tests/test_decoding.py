@@ -56,8 +56,10 @@ class Oracle:
         shares = [self.random.sample([0.55, 0.4], 2) for _ in tokens]
         return [0] * len(tokens), [{truth: a, (truth + 1) % tiny.VOCABULARY: b} for a, b in shares]
 
-    def copy_page(self, source, target):
+    def copy_page(self, *_):
         pass
+
+    empty_pages = copy_page
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])

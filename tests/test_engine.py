@@ -191,6 +191,8 @@ def test_reused_pages_always_hold_the_right_prefix(seed):
             pool.release(pages)
         for kind, tokens, pages in live:
             assert all(contents[pages[s // PAGE]][s % PAGE] == (kind, tokens[: s + 2]) for s in range(len(tokens) - 1))
+        for page in pool.shrink():
+            contents.pop(page, None)
         while live and draw.random() < 0.6:
             kind, tokens, pages = live.pop(draw.randrange(len(live)))
             pool.remember(kind, tokens, pages)
@@ -208,4 +210,15 @@ def test_the_prefix_cache_stays_within_its_limit():
         pool.grow(pages, 3)
         pool.remember("kind", [first] * 3 * PAGE, pages)
         pool.release(pages)
-    assert pool.touched <= 5 + 3
+    assert pool.resident <= 5 + 3
+
+
+def test_a_burst_gives_its_memory_back_but_keeps_the_newest_prefix():
+    pool, requests = PagePool(1000, 4, lambda source, target: None), [[] for _ in range(20)]
+    for pages in requests:
+        pool.grow(pages, 6)
+    for first, pages in enumerate(requests):
+        pool.remember("kind", [first] * (6 * PAGE + 1), pages)
+        pool.release(pages)
+    assert (len(pool.shrink()), pool.resident) == (19 * 6, 6)
+    assert pool.reuse("kind", [19] * (6 * PAGE + 1), []) == 6 * PAGE

@@ -76,7 +76,7 @@ def test_a_stream_on_the_wire(include_usage, http, wanted):
 
 def test_completions_take_text_or_token_ids(client, open_runtime):
     ids = open_runtime().tokenizer.encode("Once upon")
-    whole, by_ids = (client.completions.create(prompt=p, extra_body=ENDLESS, **ASK) for p in ("Once upon", ids))
+    whole, by_ids = (client.completions.create(prompt=p, extra_body=ENDLESS, **ASK) for p in (["Once upon"], ids))
     chunks = client.completions.create(prompt="Once upon", stream=True, extra_body=ENDLESS, **ASK)
     assert whole.choices[0].text == by_ids.choices[0].text == "".join(chunk.choices[0].text for chunk in chunks)
     assert by_ids.usage.prompt_tokens_details.cached_tokens == len(ids) - 1

@@ -81,6 +81,14 @@ class Conversation(Fields):
 class Prompt(Fields):
     prompt: Text | Annotated[list[Annotated[int, Field(strict=True)]], Field(fail_fast=True)]
 
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _batch_of_one(cls, prompt: Any) -> Any:
+        match prompt:
+            case [str() | list() as only]:
+                return only
+        return prompt
+
 
 def parse(kind: type[Parsed], data: Any) -> Parsed:
     """Validates `data`, and reports its first fault by the parameter's name."""
@@ -90,7 +98,7 @@ def parse(kind: type[Parsed], data: Any) -> Parsed:
         fault = error.errors(include_url=False, include_input=False)[0]
         param = str(fault["loc"][0]) if fault["loc"] else None
         if param == "prompt" and fault["type"] != "missing":
-            raise RequestError("prompt must be valid text or a list of token ids; correct it.", param) from None
+            raise RequestError("prompt must be one text or one list of token ids; correct it.", param) from None
         place = ".".join(map(str, fault["loc"])) or "The request"
         reason = "there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
         reason = reason.removeprefix("Value error, ")

@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from unmask import system
 from unmask.errors import UnmaskError
 
 Floats = NDArray[np.float32]
@@ -87,11 +88,7 @@ class TensorFile:
     @cached_property
     def _mapping(self) -> mmap.mmap:
         with self.path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        if hasattr(mmap, "MADV_HUGEPAGE"):
-            with contextlib.suppress(OSError):
-                mapping.madvise(mmap.MADV_HUGEPAGE)
-        return mapping
+            return system.with_huge_pages(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 class Table:

@@ -1,7 +1,9 @@
 """What this machine offers: cores, memory and a place for files."""
 
+import contextlib
 import ctypes
 import math
+import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -43,6 +45,28 @@ def memory_bytes(root: Path = Path("/")) -> int:
     ]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def reserve(size: int) -> mmap.mmap:
+    """Memory that the system backs only as it is written."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    return with_huge_pages(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+
+
+def with_huge_pages(mapping: mmap.mmap) -> mmap.mmap:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
+
+
+def discard(memory: mmap.mmap, start: int, size: int) -> None:
+    """Lets the system take back the whole pages within a range of reserved memory."""
+    first, end = -(-start // mmap.PAGESIZE), (start + size) // mmap.PAGESIZE
+    if end > first and hasattr(mmap, "MADV_DONTNEED"):
+        with contextlib.suppress(OSError):
+            memory.madvise(mmap.MADV_DONTNEED, first * mmap.PAGESIZE, (end - first) * mmap.PAGESIZE)
 
 
 def release_freed_memory() -> None:

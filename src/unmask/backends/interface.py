@@ -135,6 +135,8 @@ class Denoiser(Protocol):
 
     def copy_page(self, source: int, target: int) -> None: ...
 
+    def empty_pages(self, pages: Sequence[int]) -> None: ...
+
 
 class Backend(ABC):
     architecture: Architecture
@@ -160,3 +162,8 @@ class Backend(ABC):
         self._copy_page(source, target)
         if self.denoiser:
             self.denoiser.copy_page(source, target)
+
+    def empty_pages(self, pages: Sequence[int]) -> None:
+        """Says that these pages' contents are no longer needed, so that their memory can go back to the system."""
+        if self.denoiser:
+            self.denoiser.empty_pages(pages)

@@ -49,6 +49,8 @@ class Engine:
         try:
             while self._receive():
                 self._step()
+                if not self._scheduler.running and not self._scheduler.waiting:
+                    self.backend.empty_pages(self.pool.shrink())
         finally:
             with self._door:
                 self._accepting = False

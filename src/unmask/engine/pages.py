@@ -29,9 +29,10 @@ class PagePool:
         self._page_count = page_count
         self._idle_limit = idle_limit
         self._copy_page = copy_page
-        self._untouched = 0  # pages from here on have never been used, and so take no memory
+        self._fresh = list(reversed(range(page_count)))  # these take no memory
         self._free: list[int] = []
         self._users: dict[int, int] = {}
+        self._newest_prefix = 0  # in pages
         self._roots: dict[str, _Node] = {}
         self._remembered: OrderedDict[int, _Node] = OrderedDict()  # least recently used first
 
@@ -40,8 +41,8 @@ class PagePool:
         return self._page_count - len(self._users)
 
     @property
-    def touched(self) -> int:
-        return self._untouched
+    def resident(self) -> int:
+        return self._page_count - len(self._fresh)
 
     def grow(self, pages: list[int], count: int) -> bool:
         """Extends `pages` to `count`, or changes nothing and returns False."""
@@ -93,14 +94,25 @@ class PagePool:
                 self._remembered[page] = node.children[key] = _Node(page, key, node)
             node = node.children[key]
         self._touch(node)
+        self._newest_prefix = len(pages)
+
+    def shrink(self) -> list[int]:
+        """After a burst, gives up what exceeds the limit or the newest prefix. Returns pages that need no memory."""
+        allowed = len(self._users) + max(self._idle_limit, self._newest_prefix)
+        if self.resident <= allowed + self._idle_limit // 2:  # not worth faulting them in again
+            return []
+        while self.resident - len(self._free) > allowed:
+            self._forget_oldest()
+        emptied, self._free = self._free, []
+        self._fresh += emptied
+        return emptied
 
     def _take(self) -> int:
-        idle = self._untouched - len(self._users) - len(self._free)
-        if not self._free and (idle > self._idle_limit or self._untouched == self._page_count):
-            self._forget(next(node for page, node in self._remembered.items() if page not in self._users))
         if not self._free:
-            self._free.append(self._untouched)
-            self._untouched += 1
+            if self._fresh and self.resident - len(self._users) <= self._idle_limit:
+                self._free.append(self._fresh.pop())
+            else:
+                self._forget_oldest()
         page = self._free.pop()
         self._users[page] = 1
         return page
@@ -110,6 +122,9 @@ class PagePool:
         while node.parent:
             self._remembered.move_to_end(node.page)
             node = node.parent
+
+    def _forget_oldest(self) -> None:
+        self._forget(next(node for page, node in self._remembered.items() if page not in self._users))
 
     def _forget(self, node: _Node) -> None:
         if node.parent:

@@ -71,6 +71,10 @@ class NativeBackend(Backend):
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
         self._stack.move(pages, slots, start)
 
+    def empty_pages(self, pages: Sequence[int]) -> None:
+        super().empty_pages(pages)
+        self._stack.empty_pages(pages)
+
     def _copy_page(self, source: int, target: int) -> None:
         self._stack.copy_page(source, target)
 

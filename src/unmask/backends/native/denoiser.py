@@ -115,6 +115,9 @@ class NativeDenoiser:
     def copy_page(self, source: int, target: int) -> None:
         self._body.copy_page(source, target)
 
+    def empty_pages(self, pages: Sequence[int]) -> None:
+        self._body.empty_pages(pages)
+
     def _candidates(self, x: Floats, gates: Floats, guesses: Sequence[Sequence[Guess]]) -> list[dict[int, float]]:
         shape = (len(x), min(_CANDIDATES, len(self._shortlist)))
         places, logprobs = np.empty(shape, np.int32), np.empty(shape, np.float32)

@@ -1,11 +1,12 @@
 """A stack of layers with its KV cache, on the C++ core. The model and the denoiser are one each."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unmask import _core
+from unmask import _core, system
 from unmask.backends.interface import Row
 from unmask.backends.native.packing import Packed, matrix_of
 from unmask.checkpoint import Architecture
@@ -16,11 +17,10 @@ Sequences = Iterable[tuple[Sequence[int], Sequence[Row]]]  # each one's pages an
 
 class Stack:
     def __init__(self, machine: _core.Machine, shape: Architecture, packed: Packed, pages: int, half: bool) -> None:
-        # The system backs this with memory only as pages are written.
-        self.cache = np.zeros(
-            (pages, shape.layers, shape.kv_heads, _core.head_elements(shape.head_dim)),
-            np.uint16 if half else np.float32,
-        )
+        size = (pages, shape.layers, shape.kv_heads, _core.head_elements(shape.head_dim))
+        element = np.dtype(np.uint16 if half else np.float32)
+        self._memory = system.reserve(math.prod(size) * element.itemsize)
+        self.cache = np.ndarray(size, element, self._memory)
         layers = [
             (
                 packed[f"{layer}.attention_norm.weight"],
@@ -53,6 +53,10 @@ class Stack:
 
     def copy_page(self, source: int, target: int) -> None:
         self.cache[target] = self.cache[source]
+
+    def empty_pages(self, pages: Sequence[int]) -> None:
+        for page in pages:
+            system.discard(self._memory, page * self.cache.strides[0], self.cache.strides[0])
 
 
 def _flatten(sequences: Sequences) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
