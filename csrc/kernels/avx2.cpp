@@ -34,16 +34,18 @@ struct Avx2 {
                                           float* sums) {
     for (int panel = 0; panel < kTile; panel += kPanel) {
       for (const Group* group = x; group < x + groups; ++group) {
+        __m256i earlier[Rows][2];  // the group's sums so far, so that it is scaled only once
         UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run, tile += kPanel * kRun) {
           prefetcher.step();
-          multiply_run<Rows>(reinterpret_cast<const __m256i*>(tile), group, groups, run, sums + panel);
+          multiply_run<Rows>(reinterpret_cast<const __m256i*>(tile), group, groups, run, earlier, sums + panel);
         }
       }
     }
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_run(const __m256i* weights, const Group* x, int groups, int run, float* sums) {
+  static UNMASK_INLINE void multiply_run(const __m256i* weights, const Group* x, int groups, int run,
+                                         __m256i (&earlier)[Rows][2], float* sums) {
     __m256i lanes[Rows][2];
     UNMASK_UNROLL for (int r = 0; r < Rows; ++r) lanes[r][0] = lanes[r][1] = broadcast(x[r * groups].lane_starts[run]);
     UNMASK_UNROLL for (int at = 0; at < kRun; at += 4, weights += 2) {
@@ -59,12 +61,17 @@ struct Avx2 {
     UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
       const __m256 scale = _mm256_set1_ps(x[r * groups].scale);
       UNMASK_UNROLL for (int half = 0; half < 2; ++half) {
+        __m256i exact = _mm256_madd_epi16(lanes[r][half], _mm256_set1_epi16(1));
+        if (run > 0) exact = _mm256_add_epi32(exact, earlier[r][half]);
+        if (run < kRunsPerGroup - 1) {
+          earlier[r][half] = exact;
+          continue;
+        }
         float* sum = sums + r * kTile + half * kLanes;
-        const __m256 exact = _mm256_cvtepi32_ps(_mm256_madd_epi16(lanes[r][half], _mm256_set1_epi16(1)));
-        _mm256_store_ps(sum, _mm256_fmadd_ps(exact, scale, _mm256_load_ps(sum)));
+        _mm256_store_ps(sum, _mm256_fmadd_ps(_mm256_cvtepi32_ps(exact), scale, _mm256_load_ps(sum)));
       }
     }
-    asm volatile("" : : "r"(sums) : "memory");  // the float sums belong in memory: no registers are left
+    asm volatile("" : : "r"(sums), "r"(earlier) : "memory");  // these belong in memory: no registers are left
   }
 };
 

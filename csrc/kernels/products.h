@@ -61,8 +61,9 @@ class ProductKernels {
     const int sweeps = pieces(product.rows, Isa::kInt8Rows);
     // One sweep over a tile is a stream, fetched a little ahead. Several sweeps share the fetching of the next tile.
     if (sweeps == 1) return sweep_rows(product, tile, weights, 1, Prefetcher<kStepBytes / 64>{weights + 1024, 64});
-    const size_t stride = pieces(kStepBytes, 4 * sweeps);
-    sweep_rows(product, tile, weights, sweeps, Prefetcher<4>{weights + tile_bytes, stride});
+    const size_t share = pieces(kStepBytes, sweeps);
+    if (share <= 64) return sweep_rows(product, tile, weights, sweeps, Prefetcher<1>{weights + tile_bytes, share});
+    sweep_rows(product, tile, weights, sweeps, Prefetcher<4>{weights + tile_bytes, (share + 3) / 4});
   }
 
   static void sweep_rows(const Product& product, int tile, const uint8_t* weights, int sweeps, auto prefetcher) {
