@@ -48,8 +48,9 @@ def exactness(runtime: Runtime, prompts: Sequence[list[int]], max_tokens: int) -
 def agreement(folder: Path, exchanges: Sequence[tuple[list[int], list[int]]]) -> dict[str, int]:
     """Counts the greedy answers' tokens that float32 transformers also puts first, given the same prefix."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, logging
 
+    logging.disable_progress_bar()
     reference = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     same = 0
     for prompt, answer in exchanges:

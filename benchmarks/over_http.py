@@ -41,7 +41,7 @@ def summarise(rounds: Sequence[dict[str, Timed]]) -> dict[str, Any]:
     }
 
 
-def reading_rates(contenders: Contenders, tokens: Sequence[int], repeats: int = 7) -> dict[str, float]:
+def reading_rates(contenders: Contenders, tokens: Sequence[int], repeats: int = 11) -> dict[str, float]:
     """Prompt tokens over the median time of a request that asks for one token."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):

@@ -99,7 +99,7 @@ class PagePool:
     def shrink(self) -> list[int]:
         """After a burst, gives up what exceeds the limit or the newest prefix. Returns pages that need no memory."""
         allowed = len(self._users) + max(self._idle_limit, self._newest_prefix)
-        if self.resident <= allowed + self._idle_limit // 2:  # not worth faulting them in again
+        if self.resident <= allowed + self._idle_limit // 4:  # not worth faulting them in again
             return []
         while self.resident - len(self._free) > allowed:
             self._forget_oldest()
