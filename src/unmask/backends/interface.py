@@ -54,12 +54,15 @@ def tree_rows(tokens: Sequence[int], parents: Sequence[int], start: int) -> list
 
 @dataclass(frozen=True, slots=True)
 class Sampling:
-    """Temperature, then top-k, then top-p, then the largest logit plus Gumbel noise."""
+    """Temperature, then min-p, top-k and top-p, then the largest logit plus Gumbel noise."""
 
     temperature: float = 0.0
     top_k: int = 0  # zero keeps all
     top_p: float = 1.0
     seed: int = 0
+    min_p: float = 0.0  # a token must be at least this share as likely as the likeliest
+    repetition_penalty: float = 1.0  # divides the positive logits of `Read.repeated`, and multiplies the others
+    shaped: bool = False  # picks describe the distribution that is drawn from. If greedy, it is filtered but untempered
 
     def key(self, position: int, step: int = 0) -> int:
         """Decides the noise at a position, whichever pass reads it. A redraw takes another `step`."""
@@ -79,6 +82,15 @@ class Read(NamedTuple):
     score: int | None = None  # a token whose log-probability is wanted
     bias: Mapping[int, float] | None = None  # added to the logits
     allowed: NDArray[np.bool_] | None = None  # a mask over the vocabulary
+    repeated: Sequence[int] = ()  # penalised before the bias is added
+
+
+class Image(NamedTuple):
+    """A picture, and the run of placeholder tokens that stands for it in a prompt."""
+
+    start: int
+    length: int
+    data: object  # as the backend prepared it
 
 
 @dataclass(slots=True)
@@ -91,10 +103,14 @@ class Segment:
     sampling: Sampling = Sampling()
     top: int = 0  # how many of the likeliest tokens each pick lists
     taps: tuple[int, ...] = ()  # layers whose output is wanted
+    adapted: bool = False  # whether the architecture's adapter applies
+    images: Sequence[Image] = ()  # the prompt's. Rows must cover each wholly or not at all
+    denoising: bool = False  # whether the rows are a noisy block, for a model that is told so
+    carry: object = None  # from the block's previous Readout
 
 
 class Pick(NamedTuple):
-    """A few numbers in place of a row of logits. Probabilities follow bias and mask, but no temperature."""
+    """A few numbers in place of a row of logits. Probabilities follow penalty, bias and mask; see `Sampling.shaped`."""
 
     token: int  # negative if the logits were not finite
     logprob: float
@@ -106,6 +122,7 @@ class Pick(NamedTuple):
 class Readout(NamedTuple):
     picks: list[Pick | None]  # one per read; None where `after` ruled it out
     states: Floats | None = None  # [rows, taps, hidden]
+    carry: object = None  # what a model that is conditioned on its last step wants back
 
 
 class Guess(NamedTuple):

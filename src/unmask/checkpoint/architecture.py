@@ -1,6 +1,9 @@
 """The one description of a network that both backends execute."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -11,6 +14,55 @@ class Rope:
 
     frequencies: tuple[float, ...]
     scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class QueryScaling:
+    """After the rotary embedding, queries grow by 1 + beta * ln(1 + position // span)."""
+
+    beta: float
+    span: int
+
+
+@dataclass(frozen=True)
+class Experts:
+    """Routed MLPs, added to a shared one that goes by the names of a dense layer's.
+
+    An expert's score is a sigmoid. Scores plus the router's preferences choose: first groups, by the sum of their
+    best two, then experts within those. The scores alone weigh the chosen, normalised to sum to `scale`.
+    """
+
+    count: int
+    chosen: int
+    mlp: int
+    shared_mlp: int
+    dense_layers: int  # the first layers have no experts
+    groups: int
+    chosen_groups: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A low-rank term beside attention's output projection, which only the segments that ask for it get."""
+
+    rank: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class Diffusion:
+    """How a diffusion model was trained to be read."""
+
+    preset: str  # names its published sampler
+    # What finished text sees: everything, its own block and earlier ones, or only its past.
+    attention: Literal["full", "blocks", "causal"]
+    mask: int | None  # None if its noise is random tokens
+    block: int | None = None
+    shifted: bool = False  # a row predicts the place after its own
+    autoregressive: bool = False  # causal rows also predict the next token, as an ordinary model's do
+    closing: tuple[int, ...] = ()  # tokens that end every canvas
+    defaults: Mapping[str, float] = field(default_factory=dict, hash=False)  # where the checkpoint amends the preset
 
 
 @dataclass(frozen=True)
@@ -29,8 +81,52 @@ class Architecture:
     context: int
     biased: frozenset[str] = frozenset()  # which of q, k, v, out, gate, up and down
     qk_norm: bool = False
+    query_scaling: QueryScaling | None = None
+    experts: Experts | None = None
+    adapter: Adapter | None = None
+    diffusion: Diffusion | None = None
+    # Set if the layers are of another kind, which transformers runs. The sizes above then serve only estimates.
+    transformers_class: str | None = None
+    takes_images: bool = False
 
-    def layer_shapes(self) -> Shapes:
+    def is_sparse(self, layer: int) -> bool:
+        return self.experts is not None and layer >= self.experts.dense_layers
+
+    def mlp_width(self, layer: int) -> int:
+        """Of the MLP that every row goes through."""
+        return self.experts.shared_mlp if self.experts and self.is_sparse(layer) else self.mlp
+
+    def layer_shapes(self, layer: int = 0) -> Shapes:
+        shapes = self._unrouted_shapes(layer)
+        if self.experts and self.is_sparse(layer):
+            for expert in range(self.experts.count):
+                shapes |= self._mlp_shapes(f"experts.{expert}.", self.experts.mlp)
+        return shapes
+
+    def shapes(self) -> Shapes:
+        """Every tensor, under the names that the backends use."""
+        table = (self.vocabulary, self.hidden)
+        layers = {
+            f"layers.{i}.{name}": shape for i in range(self.layers) for name, shape in self.layer_shapes(i).items()
+        }
+        return {"embed.weight": table, **layers, "norm.weight": (self.hidden,), "head.weight": table}
+
+    @property
+    def weight_count(self) -> int:
+        """The elements of every matrix but the embedding table."""
+        return self._matrix_elements(self.experts.count if self.experts else 0)
+
+    @property
+    def products_per_row(self) -> int:
+        """Weights that a row is multiplied by."""
+        return self._matrix_elements(self.experts.chosen if self.experts else 0)
+
+    @property
+    def cached_per_token(self) -> int:
+        """Elements of keys and values."""
+        return 2 * self.layers * self.kv_heads * self.head_dim
+
+    def _unrouted_shapes(self, layer: int) -> Shapes:
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
         shapes: Shapes = {
             "attention_norm.weight": (self.hidden,),
@@ -39,29 +135,25 @@ class Architecture:
             "v.weight": (keys, self.hidden),
             "out.weight": (self.hidden, queries),
             "mlp_norm.weight": (self.hidden,),
-            "gate.weight": (self.mlp, self.hidden),
-            "up.weight": (self.mlp, self.hidden),
-            "down.weight": (self.hidden, self.mlp),
+            **self._mlp_shapes("", self.mlp_width(layer)),
         }
         if self.qk_norm:
             shapes |= {"q_norm.weight": (self.head_dim,), "k_norm.weight": (self.head_dim,)}
+        if self.adapter:
+            rank = self.adapter.rank
+            shapes |= {"adapter_in.weight": (rank, queries), "adapter_out.weight": (self.hidden, rank)}
+        if self.experts and self.is_sparse(layer):
+            shapes |= {"router.weight": (self.experts.count, self.hidden), "router.preference": (self.experts.count,)}
         return shapes | {f"{name}.bias": shapes[f"{name}.weight"][:1] for name in sorted(self.biased)}
 
-    def shapes(self) -> Shapes:
-        """Every tensor, under the names that the backends use."""
-        table = (self.vocabulary, self.hidden)
-        layers = {
-            f"layers.{i}.{name}": shape for i in range(self.layers) for name, shape in self.layer_shapes().items()
-        }
-        return {"embed.weight": table, **layers, "norm.weight": (self.hidden,), "head.weight": table}
+    def _mlp_shapes(self, prefix: str, width: int) -> Shapes:
+        inward, outward = (width, self.hidden), (self.hidden, width)
+        return {f"{prefix}gate.weight": inward, f"{prefix}up.weight": inward, f"{prefix}down.weight": outward}
 
-    @property
-    def products_per_row(self) -> int:
-        """Weights that every row is multiplied by."""
-        per_layer = 2 * (self.heads + self.kv_heads) * self.head_dim + 3 * self.mlp
-        return (self.layers * per_layer + self.vocabulary) * self.hidden
-
-    @property
-    def cached_per_token(self) -> int:
-        """Elements of keys and values."""
-        return 2 * self.layers * self.kv_heads * self.head_dim
+    def _matrix_elements(self, experts_per_layer: int) -> int:
+        routed = 3 * experts_per_layer * self.experts.mlp * self.hidden if self.experts else 0
+        total = self.vocabulary * self.hidden
+        for layer in range(self.layers):
+            total += sum(math.prod(shape) for shape in self._unrouted_shapes(layer).values() if len(shape) == 2)
+            total += routed * self.is_sparse(layer)
+        return total
