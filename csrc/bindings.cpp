@@ -110,16 +110,16 @@ void multiply(PyMachine& machine, const PyMatrix& matrix, Array<const float, 2> 
                               static_cast<int>(out.shape(1)));
 }
 
-// Reads logits[i] as read number first + i. Per read, `settings` holds (temperature, top_k, top_p), and `follows`
-// holds (an earlier read or -1, a token): the read is skipped, with a pick of -2, unless that read picked that token.
-// `stats` receives (log_total, entropy).
-void read_logits(PyMachine& machine, Array<const float, 2> logits, int first, Array<const float, 2> settings,
+// Reads logits[i] as read number first + i. Per read, `settings` holds the fields of a Draw but its key, and
+// `follows` holds (an earlier read or -1, a token): the read is skipped, with a pick of -2, unless that read picked
+// that token. `stats` receives (log_total, entropy).
+void read_logits(PyMachine& machine, Array<float, 2> logits, int first, Array<const float, 2> settings,
                  Array<const uint64_t, 1> keys, Array<const int32_t, 2> follows, Array<int32_t, 1> picks,
                  Array<float, 2> stats) {
   const size_t reads = picks.size(), vocabulary = logits.shape(1);
   require(is_size(reads) && is_size(vocabulary), "reads or logits have an impossible size");
   require(first >= 0 && first + logits.shape(0) <= reads, "there are more logits than reads");
-  require(has_shape(settings, reads, 3) && has_shape(keys, reads) && has_shape(follows, reads, 2) &&
+  require(has_shape(settings, reads, 5) && has_shape(keys, reads) && has_shape(follows, reads, 2) &&
               has_shape(stats, reads, 2),
           "the reads' arrays disagree in shape");
   const int end = first + static_cast<int>(logits.shape(0));
@@ -131,6 +131,7 @@ void read_logits(PyMachine& machine, Array<const float, 2> logits, int first, Ar
     require(std::isfinite(settings(i, 0)) && settings(i, 0) >= 0, "temperature is out of range");
     require(settings(i, 1) >= 0 && settings(i, 1) <= kMostSize, "top_k is out of range");
     require(settings(i, 2) >= 0 && settings(i, 2) <= 1, "top_p is out of range");
+    require(settings(i, 3) >= 0 && settings(i, 3) <= 1, "min_p is out of range");
     const int after = follows(i, 0);
     if (i == first || after < 0) machine.chains.push_back(i);
     require(after < i && (after < first || after >= machine.chains.back()), "a read follows one outside its chain");
@@ -141,7 +142,9 @@ void read_logits(PyMachine& machine, Array<const float, 2> logits, int first, Ar
     for (int i = machine.chains[chain]; i < machine.chains[chain + 1]; ++i) {
       Pick pick{-2, 0, 0};
       if (follows(i, 0) < 0 || picks(follows(i, 0)) == follows(i, 1)) {
-        const Draw draw{settings(i, 0), static_cast<int>(settings(i, 1)), settings(i, 2), keys(i)};
+        const Draw draw{settings(i, 0),      static_cast<int>(settings(i, 1)),
+                        settings(i, 2),      settings(i, 3),
+                        settings(i, 4) != 0, keys(i)};
         pick = machine.samplers[thread].pick({&logits(i - first, 0), vocabulary}, draw);
       }
       picks(i) = pick.token;
@@ -246,6 +249,13 @@ NB_MODULE(_core, module) {
     return head_elements(head_dim);
   });
   module.def("gumbel", gumbel, "key"_a, "token"_a);
+  module.def(
+      "restrict_to",
+      [](Array<float, 1> logits, Array<const bool, 1> allowed) {
+        require(has_shape(allowed, logits.size()), "the mask does not fit the logits");
+        restrict_to(span_of(logits), reinterpret_cast<const uint8_t*>(allowed.data()));
+      },
+      output("logits"), "allowed"_a);
   module.def("kernels", [] {
     std::vector<std::string> names;
     for (const Kernels* const* kernels = supported_kernels(); *kernels; ++kernels) names.push_back((*kernels)->name);
@@ -269,7 +279,7 @@ NB_MODULE(_core, module) {
       .def("pack", pack, "weights"_a, output("tiles"), output("scales"))
       .def("multiply", multiply, "matrix"_a, "x"_a, output("out"), "emit"_a = Emit::kStore, "norm"_a = nb::none(),
            "eps"_a = 0.0f)
-      .def("read", read_logits, "logits"_a, "first"_a, "settings"_a, "keys"_a, "follows"_a, output("picks"),
+      .def("read", read_logits, output("logits"), "first"_a, "settings"_a, "keys"_a, "follows"_a, output("picks"),
            output("stats"))
       .def("rank", rank, "logits"_a, output("tokens"), output("logprobs"));
 

@@ -10,7 +10,7 @@
 namespace unmask {
 namespace {
 
-constexpr float kNoCutoff = -std::numeric_limits<float>::infinity();
+constexpr float kNever = -std::numeric_limits<float>::infinity();
 constexpr float kColdest = 1e-6f;  // anything colder is greedy
 constexpr double kLn2 = 0.6931471805599453;
 constexpr double kMostNoise = 33 * kLn2;
@@ -47,39 +47,62 @@ int noisy_argmax(std::span<const float> logits, int likeliest, float cutoff, con
 
 double gumbel(uint64_t key, int token) { return gumbel_from(random_bits(key, token)); }
 
-Pick Sampler::pick(std::span<const float> logits, const Draw& draw) {
+void restrict_to(std::span<float> logits, const uint8_t* allowed) {
+  for (size_t token = 0; token < logits.size(); ++token) {
+    const uint32_t keep = allowed[token] ? ~0u : 0;  // in bits, so that there is no branch to mispredict
+    const uint32_t bits = (std::bit_cast<uint32_t>(logits[token]) & keep) | (std::bit_cast<uint32_t>(kNever) & ~keep);
+    logits[token] = std::bit_cast<float>(bits);
+  }
+}
+
+Pick Sampler::pick(std::span<float> logits, const Draw& draw) {
   const int count = static_cast<int>(logits.size());
-  const float largest = kernels_.largest(logits.data(), count);
-  const SoftmaxSums sums = kernels_.softmax_sums(logits.data(), count, largest, 1);
+  float largest = kernels_.largest(logits.data(), count);
+  SoftmaxSums sums = kernels_.softmax_sums(logits.data(), count, largest, 1);
   if (!std::isfinite(largest) || !std::isfinite(sums.total)) return {-1, 0, 0};
 
+  const bool greedy = draw.temperature < kColdest;
+  const float temperature = greedy ? 1 : draw.temperature;
+  const float lowest = greedy && !draw.shaped ? kNever : cutoff(logits, largest, temperature, draw);
   int token = static_cast<int>(std::find(logits.begin(), logits.end(), largest) - logits.begin());
-  if (draw.temperature >= kColdest) token = noisy_argmax(logits, token, cutoff(logits, largest, draw), draw);
+  if (!greedy) token = noisy_argmax(logits, token, lowest, draw);
+  if (draw.shaped && (temperature != 1 || lowest > kNever)) {
+    for (float& logit : logits) logit = ((logit < lowest ? kNever : logit) - largest) / temperature;
+    largest = 0;
+    sums = kernels_.softmax_sums(logits.data(), count, largest, 1);
+  }
   const float log_sum = std::log(sums.total);
   return {token, largest + log_sum, log_sum - sums.weighted / sums.total};
 }
 
-// The lowest logit that survives top-k and then top-p. Tokens that tie with it survive too.
-float Sampler::cutoff(std::span<const float> logits, float largest, const Draw& draw) {
+// The lowest logit that survives min-p, then top-k, then top-p. Tokens that tie with it survive too.
+float Sampler::cutoff(std::span<const float> logits, float largest, float temperature, const Draw& draw) {
   const int count = static_cast<int>(logits.size());
-  const bool by_count = draw.top_k > 0 && draw.top_k < count;
-  if (!by_count && draw.top_p >= 1) return kNoCutoff;
-  const auto weight = [&](float logit) { return std::exp((static_cast<double>(logit) - largest) / draw.temperature); };
-
-  double total;
-  if (by_count) {
-    kept_.resize(draw.top_k);
-    std::partial_sort_copy(logits.begin(), logits.end(), kept_.begin(), kept_.end(), std::greater{});
-    if (draw.top_p >= 1) return kept_.back();
-    total =
-        std::accumulate(kept_.begin(), kept_.end(), 0.0, [&](double sum, float logit) { return sum + weight(logit); });
-  } else {
-    // All tokens below this floor together weigh less than what top-p discards.
-    const float floor = largest + draw.temperature * std::log((1 - draw.top_p) / count);
+  const auto logit_at = [&](float share) { return largest + temperature * std::log(share); };
+  const auto weight = [&](float logit) { return std::exp((static_cast<double>(logit) - largest) / temperature); };
+  const auto keep_from = [&](float floor) {
     kept_.clear();
     std::copy_if(logits.begin(), logits.end(), std::back_inserter(kept_), [&](float logit) { return logit >= floor; });
     std::sort(kept_.begin(), kept_.end(), std::greater{});
-    total = kernels_.softmax_sums(logits.data(), count, largest, 1 / draw.temperature).total;
+  };
+  const float by_share = draw.min_p > 0 ? logit_at(draw.min_p) : kNever;
+  const bool by_count = draw.top_k > 0 && draw.top_k < count;
+  if (!by_count && draw.top_p >= 1) return by_share;
+
+  double total = 0;
+  if (by_count || draw.min_p > 0) {
+    if (by_count) {
+      kept_.resize(draw.top_k);
+      std::partial_sort_copy(logits.begin(), logits.end(), kept_.begin(), kept_.end(), std::greater{});
+      std::erase_if(kept_, [&](float logit) { return logit < by_share; });
+    } else {
+      keep_from(by_share);
+    }
+    if (draw.top_p >= 1) return kept_.back();
+    for (const float logit : kept_) total += weight(logit);
+  } else {
+    keep_from(logit_at((1 - draw.top_p) / count));  // all tokens below that together weigh less than top-p discards
+    total = kernels_.softmax_sums(logits.data(), count, largest, 1 / temperature).total;
   }
   double mass = 0;
   for (const float logit : kept_) {

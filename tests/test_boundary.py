@@ -30,11 +30,15 @@ def forward(row=(0, 0, 1, 0, 0), pages=(0,), x=(1, 8), tap_layers=(), taps=None)
     transformer().forward(np.array([row]), np.array(pages, np.int32), zeros(*x), np.array(tap_layers, np.int32), taps)
 
 
-def read(logits=(2, 5), first=0, setting=(0, 0, 1), follows=((-1, 0), (0, 0)), keys=2):
+def read(logits=(2, 5), first=0, setting=(0, 0, 1, 0, 0), follows=((-1, 0), (0, 0)), keys=2):
     settings, follows = np.array([setting] * 2, np.float32), np.array(follows, np.int32)
     MACHINE.read(
         zeros(*logits), first, settings, zeros(keys, dtype=np.uint64), follows, zeros(2, dtype=np.int32), zeros(2, 2)
     )
+
+
+def restrict_to(allowed=5):
+    _core.restrict_to(zeros(5), zeros(allowed, dtype=bool))
 
 
 def move(pages=(0,), sources=(1,), first=0):
@@ -102,10 +106,11 @@ FAULTS = {
     read: {
         "logits": [(3, 5), (2, 0)],
         "first": [1, -1],
-        "setting": [(-1, 0, 1), (np.nan, 0, 1), (1, -1, 1), (1, 0, 2)],
+        "setting": [(-1, 0, 1, 0, 0), (np.nan, 0, 1, 0, 0), (1, -1, 1, 0, 0), (1, 0, 2, 0, 0), (1, 0, 1, 2, 0)],
         "follows": [((0, 0), (0, 0)), ((-1, 0), (5, 0)), ((-1, 0),)],
         "keys": [1],
     },
+    restrict_to: {"allowed": [4, 6]},
     rank: {"tokens": [(1, 6), (2, 2), (1, 0)], "logprobs": [(1, 3)]},
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from unmask import _core
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import Backend, Pick, Read, Readout, Segment
+from unmask.backends.interface import Backend, Pick, Read, Readout, Sampling, Segment
 from unmask.backends.native.packed_model import packed_model
 from unmask.backends.native.packing import matrix_of
 from unmask.backends.native.stack import Stack
@@ -90,18 +90,16 @@ class NativeBackend(Backend):
             first_row += len(segment.rows)
 
         vocabulary = self.architecture.vocabulary
-        draws = [(s.sampling.temperature, min(s.sampling.top_k, vocabulary), s.sampling.top_p) for s, _ in reads]
+        samplings = (segment.sampling for segment, _ in reads)
+        draws = [(s.temperature, min(s.top_k, vocabulary), s.top_p, s.min_p, s.shaped) for s in samplings]
         settings, keys = np.array(draws, np.float32), np.array([read.key for _, read in reads], np.uint64)
         tokens, stats = np.empty(len(reads), np.int32), np.empty((len(reads), 2), np.float32)
         picks: list[Pick | None] = []
         for first in range(0, len(reads), _LOGIT_ROWS):
             piece = slice(first, first + _LOGIT_ROWS)
             logits = self.logits(x[rows[piece]])
-            for index, (_, read) in enumerate(reads[piece]):
-                if read.bias:
-                    logits[index, list(read.bias)] += np.array(list(read.bias.values()), np.float32)
-                if read.allowed is not None:
-                    logits[index, ~read.allowed] = -np.inf
+            for own_logits, (segment, read) in zip(logits, reads[piece], strict=True):
+                _steer(own_logits, segment.sampling, read)
             self.machine.read(logits, first, settings, keys, np.array(follows, np.int32), tokens, stats)
             for index, own_logits in enumerate(logits, first):
                 token = int(tokens[index])
@@ -117,3 +115,14 @@ class NativeBackend(Backend):
             top = list(zip(tokens[0].tolist(), logprobs[0].tolist(), strict=True))
         scored = None if read.score is None else float(logits[read.score] - log_total)
         return Pick(token, float(logits[token] - log_total), float(entropy), top, scored)
+
+
+def _steer(logits: Floats, sampling: Sampling, read: Read) -> None:
+    if len(read.repeated) and sampling.repetition_penalty != 1:
+        repeated, penalty = np.asarray(read.repeated), sampling.repetition_penalty
+        before = logits[repeated]
+        logits[repeated] = np.where(before > 0, before / penalty, before * penalty)
+    if read.bias:
+        logits[list(read.bias)] += np.array(list(read.bias.values()), np.float32)
+    if read.allowed is not None:
+        _core.restrict_to(logits, read.allowed)
