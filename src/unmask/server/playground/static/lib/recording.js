@@ -1,0 +1,77 @@
+// One answer as it really arrived: the server's frames, each with the time since the request was sent.
+// A recording is plain data, so that it can be stored.
+
+import { stream, wasStopped } from "./api.js";
+
+export const isSettled = (place) => place.state === "settled" || place.state === "corrected";
+export const textOf = (places) => places.map((place) => place.text).join("");
+export const blankRecording = () => ({ frames: [], reasoning: "", ms: 0, ending: "interrupted" });
+
+/** Fills `recording` from a request, calling `onNews` with each chunk. Never throws: see `ending` and `error`. */
+export async function record(recording, route, body, signal, onNews = () => {}) {
+  const began = performance.now();
+  try {
+    for await (const chunk of stream(route, body, signal)) {
+      const { diffusion_meta: meta, choices: [choice] = [] } = chunk;
+      recording.ms = performance.now() - began;
+      if (meta) recording.frames.push({ at: recording.ms, pass: meta.pass, first: meta.first, tokens: meta.tokens });
+      recording.reasoning += choice?.delta?.reasoning_content ?? "";
+      recording.ending = choice?.finish_reason ?? recording.ending;
+      for (const field of ["usage", "timings", "warning"]) recording[field] ??= chunk[field];
+      onNews();
+    }
+  } catch (error) {
+    Object.assign(recording, wasStopped(error) ? { ending: "stopped" } : { ending: "failed", error: error.message });
+  }
+  return recording;
+}
+
+/** Steps through the frames, yielding the places as each one leaves them. The array is reused. */
+function* states(frames) {
+  const places = [];
+  for (const frame of frames) {
+    places.length = frame.first;
+    for (const place of frame.tokens) places.push(place);
+    yield [frame, places];
+  }
+}
+
+/** The places after the first `count` frames. */
+export function placesAfter({ frames }, count = frames.length) {
+  let places = [];
+  for ([, places] of states(frames.slice(0, count)));
+  return places;
+}
+
+export function settledPrefix(places) {
+  const open = places.findIndex((place) => !isSettled(place));
+  return open < 0 ? places : places.slice(0, open);
+}
+
+export const answerOf = (recording) => textOf(settledPrefix(placesAfter(recording)));
+
+/** How many places each frame settled. */
+export function gains({ frames }) {
+  let before = [];
+  return Array.from(states(frames), ([frame, places]) => {
+    const gain = frame.tokens.filter((place, index) => isSettled(place) && !before[frame.first + index]).length;
+    before = places.map(isSettled);
+    return gain;
+  });
+}
+
+/** Speed is delivered tokens over the request's whole wall time, as this browser saw it. */
+export function figuresOf(recording) {
+  const settled = placesAfter(recording).filter(isSettled);
+  const tokens = recording.usage?.completion_tokens ?? settled.length;
+  const passes = recording.timings?.forward_passes ?? recording.frames.at(-1)?.pass ?? 0;
+  const withThePrompt = settled.filter((place) => place.pass === 0).length;
+  const answers = (place) => isSettled(place) && place.text.trim();
+  return {
+    tokens,
+    passes,
+    firstMs: recording.frames.find((frame) => frame.tokens.some(answers))?.at,
+    perSecond: recording.ms ? 1000 * tokens / recording.ms : 0,
+    perPass: passes ? (tokens - withThePrompt) / passes : 1,
+  };
+}

@@ -1,0 +1,32 @@
+// Each of these was tried on the default model, and the canvas's on RoBERTa. Try a new one before adding it.
+
+export const STARTERS = {
+  chat: [
+    { title: "Code", text: "Write a Python function that checks whether a number is prime." },
+    { title: "Explain", text: "Explain what a hash table is in three sentences." },
+    { title: "List", text: "Give me five tips for writing a good commit message." },
+    { title: "Web page", text: "Write an HTML page with a button that counts its clicks." },
+  ],
+  race: [
+    { title: "Code", text: "Write a Python class for a stack with push, pop and peek." },
+    { title: "Prose", text: "Explain how vaccines work in one paragraph." },
+  ],
+  code: [
+    {
+      title: "Complete",
+      text: "a function from its name",
+      language: "python",
+      code: 'def is_palindrome(text):\n    """Whether text reads the same in both directions."""\n    ',
+    },
+    {
+      title: "Change",
+      text: "add type hints",
+      language: "python",
+      code: "def mean(numbers):\n    total = sum(numbers)\n    return total / len(numbers)\n",
+      instruction: "Add type hints.",
+    },
+  ],
+  canvas: [
+    { title: "Facts", text: "The capital of France is ___, and the capital of ___ is Rome." },
+  ],
+};
