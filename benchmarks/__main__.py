@@ -9,7 +9,6 @@ from pathlib import Path
 
 from benchmarks import fidelity, over_http, passes, report
 from benchmarks.servers import UNMASK, serving
-from unmask.request import Message
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
 FORMAT_VERSION = 1
@@ -34,7 +33,7 @@ def arguments() -> argparse.Namespace:
 def measure(args: argparse.Namespace) -> report.Results:
     workloads: dict[str, list[str]] = json.loads(args.prompts.read_bytes())
     runtime = Runtime(args.model, Options(backend="native", threads=args.threads, denoiser=args.denoiser))
-    encoded = {p: runtime.encode_chat([Message(role="user", content=p)]) for own in workloads.values() for p in own}
+    encoded = {p: runtime.encode_chat([{"role": "user", "content": p}]) for own in workloads.values() for p in own}
     text = ([token for tokens in encoded.values() for token in tokens] * 512)[:512]
     results: report.Results = {
         "version": FORMAT_VERSION,

@@ -12,6 +12,7 @@ from unmask.backends.cost import PassCost
 from unmask.backends.interface import Sampling
 from unmask.decoding.decoder import Budget
 from unmask.decoding.drafting import Drafter
+from unmask.decoding.guide import Guide
 from unmask.decoding.lookup import Lookup
 from unmask.model import Model
 
@@ -110,7 +111,7 @@ def test_a_seed_repeats_an_answer_and_no_seed_does_not(open_runtime):
 def draft(text, sharing=1, depth_limit=100):
     cost = PassCost(row=1 / 16, slot=0, row_slot=0)
     budget = Budget(32, lambda rows: cost(rows * sharing, 0))
-    return [node.token for node in Drafter(text, Sampling(), None).draft([], None, budget, depth_limit)]
+    return [node.token for node in Drafter(text, Sampling(), None).draft([], None, budget, depth_limit, Guide())]
 
 
 def test_drafts_are_long_when_copying_and_shrink_when_unsure_or_under_load():

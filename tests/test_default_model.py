@@ -5,7 +5,6 @@ from huggingface_hub import try_to_load_from_cache
 
 from benchmarks import fidelity
 from unmask.model import Model
-from unmask.request import Message
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
 pytestmark = pytest.mark.skipif(
@@ -27,7 +26,7 @@ def runtime():
 
 @pytest.fixture(scope="module")
 def prompts(runtime):
-    return [runtime.encode_chat([Message(role="user", content=question)]) for question in QUESTIONS]
+    return [runtime.encode_chat([{"role": "user", "content": question}]) for question in QUESTIONS]
 
 
 def test_it_answers(runtime):

@@ -11,7 +11,7 @@ import tiny
 import unmask
 from unmask import system
 from unmask.backends.interface import PAGE, Read, Segment, block_rows, pages_for
-from unmask.decoding.decoder import Decoder
+from unmask.decoding.decoder import Decoder, Task
 from unmask.engine import Job, scheduler
 from unmask.engine.pages import PagePool
 from unmask.model import Model
@@ -135,8 +135,8 @@ class CanvasDecoder(Decoder):
     unread = 0
 
     def __init__(self, prompt, length):
-        super().__init__(prompt, length)
-        self.canvas, self.open, self.done = prompt + [0] * length, set(range(len(prompt), self.end)), threading.Event()
+        super().__init__(Task(prompt, length))
+        self.canvas, self.open, self.over = prompt + [0] * length, set(range(len(prompt), self.end)), threading.Event()
 
     def slots_needed(self, rows):
         return self.end
@@ -150,11 +150,14 @@ class CanvasDecoder(Decoder):
         self.open.remove(read.row)
         self.tokens = self.canvas[: min(self.open, default=self.end)]
 
+    def planned(self):
+        pass
+
     def settled(self, tokens):
         return False
 
     def ended(self, job, error):
-        self.done.set()
+        self.over.set()
 
 
 def test_a_decoder_with_full_attention_runs_in_the_same_loop(open_runtime):
@@ -165,7 +168,7 @@ def test_a_decoder_with_full_attention_runs_in_the_same_loop(open_runtime):
         alone.take(segment, runtime.backend.run([segment])[0])
     with Model(runtime).stream(prompt, **LONG):
         runtime.engine.submit(Job(batched, batched, reusable=0))
-        assert batched.done.wait(30)
+        assert batched.over.wait(30)
     assert batched.tokens == alone.tokens
     assert len(batched.tokens) == 42
 

@@ -2,6 +2,20 @@
 
 from unmask.errors import RequestError, UnmaskError
 from unmask.model import Model, Stream, load
-from unmask.reply import Chunk, Reply, Timings, Usage
+from unmask.reply import Chunk, Frame, FrameToken, Logprob, Reply, Timings, ToolCall, Usage
 
-__all__ = ["Chunk", "Model", "Reply", "RequestError", "Stream", "Timings", "UnmaskError", "Usage", "load"]
+__all__ = [
+    "Chunk",
+    "Frame",
+    "FrameToken",
+    "Logprob",
+    "Model",
+    "Reply",
+    "RequestError",
+    "Stream",
+    "Timings",
+    "ToolCall",
+    "UnmaskError",
+    "Usage",
+    "load",
+]

@@ -1,12 +1,17 @@
 """The public Python API."""
 
+import dataclasses
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from unmask.reply import Chunk, Reply
+from unmask import chatting
+from unmask.asking import prompted
+from unmask.choices import Choices
+from unmask.reply import Chunk, Reply, Start
 from unmask.request import Conversation, Prompt, Settings, parse
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
@@ -25,30 +30,35 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> "Mode
 class Stream(Iterator[Chunk]):
     """Yields text as it settles. Closing it, or dropping it, cancels the request."""
 
-    def __init__(self, runtime: Runtime, prompt: Sequence[int], settings: Settings, continues: bool) -> None:
+    def __init__(self, runtime: Runtime, start: Start, n: int = 1) -> None:
         self._runtime = runtime  # the engine lives as long as a stream does
         self._news = news = threading.Event()
-        self._generation = runtime.start(prompt, settings, lambda _: news.set(), continues)
-        self._reply: Reply | None = None
-        weakref.finalize(self, self._generation.cancel)
+        self._choices = Choices([start] * n, lambda _: news.set())
+        self._unread: deque[Chunk] = deque()
+        weakref.finalize(self, self._choices.cancel)
 
     def __next__(self) -> Chunk:
-        while self._reply is None:
+        while not self._unread:
+            if self._choices.replies:
+                raise StopIteration
             self._news.wait()
-            chunk = self._drain()
-            if chunk.text or chunk.token_ids:
-                return chunk
-        raise StopIteration
+            self._news.clear()
+            try:
+                self._unread += (chunk for chunk, _ in self._choices.drain() if chunk)
+            except BaseException:
+                self._news.set()  # asking again must raise again, not wait
+                raise
+        return self._unread.popleft()
 
     def reply(self) -> Reply:
         """Waits for the end, and returns the whole reply."""
         with self:
-            while self._reply is None:
-                next(self, None)
-        return self._reply
+            deque(self, maxlen=0)
+        first, *others = self._choices.replies
+        return dataclasses.replace(first, others=others) if others else first
 
     def close(self) -> None:
-        self._generation.cancel()
+        self._choices.cancel()
 
     def __enter__(self) -> Self:
         return self
@@ -56,21 +66,11 @@ class Stream(Iterator[Chunk]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _drain(self) -> Chunk:
-        self._news.clear()
-        try:
-            chunk, self._reply = self._generation.drain()
-        except BaseException:
-            self._news.set()  # asking again must raise again, not wait
-            raise
-        return chunk
-
 
 class Model:
     """A loaded model. Calls from several threads are batched together.
 
-    Every method takes these settings: max_tokens, temperature, top_p, top_k, seed, stop, ignore_eos, decoding and
-    cache_prompt.
+    Every method takes the settings of the HTTP routes, such as max_tokens, temperature, response_format and tools.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -113,10 +113,10 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _stream_chat(self, messages: object, settings: dict[str, Any]) -> Stream:
-        prompt = self._runtime.encode_chat(parse(Conversation, {"messages": messages}).messages)
-        return Stream(self._runtime, prompt, parse(Settings, settings), continues=False)
+    def _stream_chat(self, messages: object, given: dict[str, Any]) -> Stream:
+        conversation, settings = parse(Conversation, {"messages": messages}), parse(Settings, given)
+        return Stream(self._runtime, chatting.chat(self._runtime, conversation.messages, settings), settings.n)
 
-    def _stream_prompt(self, prompt: object, settings: dict[str, Any]) -> Stream:
-        tokens = self._runtime.encode_prompt(parse(Prompt, {"prompt": prompt}).prompt)
-        return Stream(self._runtime, tokens, parse(Settings, settings), continues=True)
+    def _stream_prompt(self, prompt: object, given: dict[str, Any]) -> Stream:
+        tokens, settings = self._runtime.encode_prompt(parse(Prompt, {"prompt": prompt}).prompt), parse(Settings, given)
+        return Stream(self._runtime, prompted(self._runtime, tokens, settings, continues=True), settings.n)

@@ -1,26 +1,23 @@
 """A loaded model with its engine running: what the Python API, the server and the trainer all stand on."""
 
 import os
-import random
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import ConfigDict, Field
 
 from unmask import system
 from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, attach_denoiser, open_backend
-from unmask.backends.interface import PAGE, Sampling
+from unmask.backends.interface import PAGE
 from unmask.checkpoint import Checkpoint
 from unmask.checkpoint.denoiser import find_denoiser
-from unmask.decoding.decoder import Decoder
-from unmask.decoding.plain import PlainDecoder
-from unmask.decoding.verified import VerifiedDecoder
+from unmask.decoding.choose import Decoding, decodings_of
 from unmask.engine import Engine
 from unmask.errors import RequestError, UnmaskError
-from unmask.reply import Generation
-from unmask.request import Decoding, Fields, Message, Settings
-from unmask.text.stream import Detokeniser
+from unmask.request import Fields
+from unmask.steering.grammar import Vocabulary
 from unmask.text.tokenizer import Tokenizer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -45,7 +42,7 @@ class Runtime:
         self.source = os.fspath(source)
         self.checkpoint = checkpoint = Checkpoint(self.source)
         self.tokenizer = Tokenizer(checkpoint)
-        self.decoding = self._choose(options.decoding, default="verified")
+        self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
         self.denoiser_path = find_denoiser(checkpoint, options.denoiser)
 
         limit = checkpoint.architecture.context
@@ -60,6 +57,9 @@ class Runtime:
             raise UnmaskError(f"Memory allows a context of only {self.context} tokens; ask for no more than that.")
         if self.denoiser_path:
             attach_denoiser(self.backend, checkpoint, self.denoiser_path, options.threads)
+        self.decodings = decodings_of(self.backend)
+        self.decoding = self.decodings[0]
+        self.decoding = self.choose(options.decoding)
 
         self.engine = Engine(self.backend, options.prefix_cache_mb << 20)
         self.close = weakref.finalize(self, self.engine.close)  # also at exit, so that no pass is left half done
@@ -69,50 +69,30 @@ class Runtime:
         lines = [f"{self.checkpoint.name} on {self.backend.description}, context {self.context}"]
         if self.decoding == "plain":
             return [*lines, "Decoding: plain, one token per pass"]
+        if self.decoding == "diffusion":
+            return [*lines, "Decoding: diffusion"]
         if self.denoiser_path:
             return [*lines, f"Decoding: verified, with the denoiser {self.denoiser_path}"]
         advice = f"A denoiser would make it faster; to get one, run: unmask train {self.source}"
         return [*lines, "Decoding: verified, drafting from the context alone", advice]
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        self._refuse_oversized(sum(len(message.content) for message in messages), "messages")
-        return self._checked(self.tokenizer.encode_chat([message.for_template() for message in messages]), "messages")
+    def choose(self, asked: Decoding) -> Decoding:
+        if asked != "auto" and asked not in self.decodings:
+            kind = "not a diffusion checkpoint" if asked == "diffusion" else "a diffusion checkpoint"
+            message = f"{self.checkpoint.name} is {kind}; use {' or '.join(self.decodings)} decoding."
+            raise RequestError(message, "decoding")
+        return self.decoding if asked == "auto" else asked
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """`messages` and `variables` are as the chat template takes them."""
+        self._refuse_oversized(len(str(variables)) + sum(len(message["content"]) for message in messages), "messages")
+        return self._checked(self.tokenizer.encode_chat(messages, **variables), "messages")
 
     def encode_prompt(self, prompt: str | Sequence[int]) -> list[int]:
         if isinstance(prompt, str):
             self._refuse_oversized(len(prompt), "prompt")
             prompt = self.tokenizer.encode(prompt)
         return self._checked(list(prompt), "prompt")
-
-    def start(
-        self, prompt: Sequence[int], settings: Settings, wake: Callable[[bool], None], continues: bool
-    ) -> Generation:
-        """Submits an encoded prompt. `continues` says that the answer's text follows straight on from the prompt's."""
-        room = self.context - len(prompt)
-        seed = random.getrandbits(63) if settings.seed is None else settings.seed
-        sampling = Sampling(settings.temperature, max(settings.top_k, 0), settings.top_p, seed)
-        max_tokens = min(settings.max_tokens or room, room)
-        decoder: Decoder
-        if self._choose(settings.decoding, default=self.decoding) == "plain":
-            decoder = PlainDecoder(prompt, max_tokens, sampling)
-        else:
-            decoder = VerifiedDecoder(prompt, max_tokens, sampling, self.backend)
-        generation = Generation(
-            decoder,
-            Detokeniser(self.tokenizer.decode, prompt if continues else ()),
-            stops=[stop for stop in settings.stop if stop],
-            end_tokens=() if settings.ignore_eos else self.tokenizer.end_tokens,
-            reuse=settings.cache_prompt,
-            wake=wake,
-        )
-        self.engine.submit(generation.job)
-        return generation
-
-    def _choose(self, asked: Decoding, default: Decoding) -> Decoding:
-        if asked == "diffusion":
-            message = f"{self.checkpoint.name} is not a diffusion checkpoint; use verified or plain decoding."
-            raise RequestError(message, "decoding")
-        return default if asked == "auto" else asked
 
     def _refuse_oversized(self, characters: int, param: str) -> None:
         """Spares the tokenizer a text that could not fit even as its longest tokens."""

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from unmask.backends.choose import BackendName, WeightType
-from unmask.request import Decoding, Fields, parse
+from unmask.decoding.choose import Decoding
+from unmask.request import Fields, parse
 from unmask.runtime import Options, Runtime
 
 ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]

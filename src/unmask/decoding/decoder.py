@@ -1,11 +1,44 @@
 """What the engine needs from a way of decoding."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from unmask.backends.interface import Pick, Readout, Segment
+from unmask.backends.interface import Image, Pick, Readout, Sampling, Segment
+from unmask.decoding.guide import Guide
 from unmask.errors import UnmaskError
+
+
+@dataclass(frozen=True)
+class Task:
+    """One answer to be written."""
+
+    prompt: Sequence[int]
+    max_tokens: int
+    sampling: Sampling = field(default_factory=Sampling)
+    guide: Guide = field(default_factory=Guide)
+    end_tokens: Collection[int] = ()  # for a canvas to look ahead by; the guide says when the text has ended
+    top: int = 0  # how many of the likeliest tokens each pick lists
+    prediction: Sequence[int] = ()  # what the answer is expected to resemble
+    score_prompt: bool = False
+    context: int = 1 << 30  # no row may lie past it
+    images: Sequence[Image] = ()
+    given: Collection[str] = ()  # the settings that the request named; a family may have its own defaults for the rest
+
+
+class Settled(NamedTuple):
+    token: int
+    pick: Pick
+    part: Literal["reasoning", "answer", "end"]
+
+
+class Place(NamedTuple):
+    """A position after the settled text, as it stands."""
+
+    token: int | None  # None is a mask
+    confidence: float | None = None
+    committed: bool = False  # fixed out of order, rather than guessed
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +58,28 @@ class Decoder(ABC):
     # Requests share cached prefixes only with their own kind. None shares with nobody.
     cache_kind: str | None = None
 
-    def __init__(self, prompt: Sequence[int], max_tokens: int) -> None:
-        self.tokens = list(prompt)  # the prompt, then what is settled
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.guide = task.guide  # for the next token
+        self.tokens = list(task.prompt)  # the prompt, then what is settled
+        self.answer: list[Settled] = []
+        self.prompt_picks: list[Pick] = []  # if the task wants them: the scores of the prompt's second token onwards
         self.cached = 0  # slots whose keys and values are final
-        self.end = len(prompt) + max_tokens
+        self.end = len(task.prompt) + task.max_tokens
+
+    @property
+    def done(self) -> bool:
+        return self.guide.finished or len(self.tokens) >= self.end
+
+    @property
+    def cache_keys(self) -> Sequence[int]:
+        """What decides each slot's keys and values, given the slots before it."""
+        return self.tokens
+
+    @property
+    def least_rows(self) -> int:
+        """Rows that the next step takes while answering, whatever its budget."""
+        return 1
 
     @property
     @abstractmethod
@@ -44,7 +95,28 @@ class Decoder(ABC):
 
     @abstractmethod
     def take(self, segment: Segment, readout: Readout) -> None:
-        """Appends to `tokens` whatever the planned segment's readout settles."""
+        """Settles whatever the planned segment's readout decides."""
+
+    def draft(self) -> Sequence[Place]:
+        """The places after the settled text, once a step has been planned."""
+        return ()
+
+    def settle(self, pick: Pick) -> None:
+        """Appends a token that the guide allows. Past the end of the text or of the budget, it does nothing."""
+        if self.done:
+            return
+        token, before = token_of(pick), self.guide
+        self.guide = before.after(token)
+        self.tokens.append(token)
+        if before.is_thought(token):
+            self.answer.append(Settled(token, pick, "reasoning"))
+        else:
+            self.answer.append(Settled(token, pick, "end" if self.guide.finished else "answer"))
+
+    def settle_forced(self) -> None:
+        """Tokens that have no alternative need no pass."""
+        while not self.done and (token := self.guide.forced()) is not None:
+            self.settle(Pick(token, 0.0, 0.0, [(token, 0.0)][: self.task.top]))
 
 
 def token_of(pick: Pick) -> int:

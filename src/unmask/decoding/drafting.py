@@ -10,17 +10,20 @@ import numpy as np
 from unmask._core import gumbel
 from unmask.backends.interface import Denoiser, Sampling
 from unmask.decoding.decoder import Budget
+from unmask.decoding.guide import Guide
 from unmask.decoding.lookup import Lookup, Matches
 from unmask.storage import Floats
 
 _NEGLIGIBLE = 0.02
 _USUAL_BEST_CHILD = 0.75  # a node is expanded if a child with this share of its chance would get a row
 _MEAN_NOISE = 0.5772
+_LEAD_IN = 8  # tokens of the prompt's end that are put before a prediction, so that its start matches
 
 
 @dataclass(eq=False, slots=True)
 class Node:
     token: int
+    guide: Guide  # for the token after this one
     parent: "Node | None" = None
     chance: float = 1.0  # that the model takes the whole path to here
     matches: Matches | None = None  # set once the node is expanded
@@ -30,51 +33,79 @@ class Node:
 class Drafter:
     """Drafts for one request. Nothing here can change an answer, only how many passes it takes."""
 
-    def __init__(self, tokens: Sequence[int], sampling: Sampling, denoiser: Denoiser | None) -> None:
+    def __init__(
+        self, tokens: Sequence[int], sampling: Sampling, denoiser: Denoiser | None, prediction: Sequence[int] = ()
+    ) -> None:
         self._tokens = tokens
         self._sampling = sampling
         self._denoiser = denoiser
-        self._lookup = Lookup(tokens)
+        self._text = [*tokens[-_LEAD_IN:], *prediction] if prediction else []  # the lookup's: this, then `tokens`
+        self._offset = len(self._text)
+        self._lookup = Lookup(self._text)
         self._favourite: tuple[int, float] | None = None
         self._hits = self._promised = 4.0
 
-    def draft(self, pages: Sequence[int], gist: Floats | None, budget: Budget, depth_limit: int) -> list[Node]:
-        """The last settled token and the nodes that are worth a row. Parents come before their children."""
-        self._lookup.advance(len(self._tokens))
-        block = self._denoise(pages, gist, budget)
-        times = [budget.time(rows) for rows in range(1, budget.rows + 1)]
+    def draft(
+        self, pages: Sequence[int], gist: Floats | None, budget: Budget, depth_limit: int, guide: Guide, forced: int = 0
+    ) -> list[Node]:
+        """The last settled token and the nodes that are worth a row. Parents come before their children.
+
+        The model has not yet seen that token, nor the `forced` ones before it.
+        """
+        self._text += self._tokens[len(self._text) - self._offset :]
+        block, root = self._begin(pages, gist, budget, guide, forced)
+        times = [budget.time(forced + rows) for rows in range(1, max(1, budget.rows - forced) + 1)]
         trust = min(1.0, self._hits / self._promised)
 
-        frontier = [Node(self._tokens[-1])]
-        nodes = frontier.copy()
+        frontier, nodes = [root], [root]
         self._favourite = None
         for depth in range(depth_limit):
             children = []
-            for parent, chances in zip(frontier, self._expand(frontier, block, depth), strict=True):
-                chances = self._under_sampling(chances, len(self._tokens) + depth)
+            for parent, chances in zip(frontier, self._expand(frontier, block, forced + depth), strict=True):
+                chances = self._under_sampling(_permitted(chances, parent.guide), len(self._tokens) + depth)
                 if depth == 0:
                     self._favourite = max(chances.items(), key=lambda item: item[1], default=None)
-                reach = parent.chance * trust
-                children += [Node(token, parent, reach * p) for token, p in chances.items() if reach * p > _NEGLIGIBLE]
+                reach = parent.chance * (trust if parent.guide.forced() is None else 1)
+                for token, chance in chances.items():
+                    if reach * chance > _NEGLIGIBLE and not (after := parent.guide.after(token)).finished:
+                        children.append(Node(token, after, parent, reach * chance))
             nodes = _worthwhile(nodes + children, times)
             promising = _price(nodes, times) / _USUAL_BEST_CHILD
             frontier = [node for node in nodes if node.parent in frontier and node.chance > promising]
             if not frontier:
                 break
+        root.parent = None
         return nodes
 
-    def learn(self, token: int) -> None:
-        """Takes the token that really followed the last draft's root. Drafts that keep failing then shrink."""
+    def learn(self, tokens: Sequence[int]) -> None:
+        """Takes the tokens that really followed the last draft's root. Drafts that keep failing then shrink."""
         if self._favourite:
-            self._hits = 0.97 * self._hits + (token == self._favourite[0])
+            self._hits = 0.97 * self._hits + (tokens[0] == self._favourite[0])
             self._promised = 0.97 * self._promised + self._favourite[1]
 
-    def _denoise(self, pages: Sequence[int], gist: Floats | None, budget: Budget) -> Floats | None:
-        # Denoising costs about a row, and a first guess is right about two times in three. Under load that is a loss.
-        if self._denoiser is None or gist is None or budget.time(3) > 1.65 * budget.time(1):
+    def _begin(
+        self, pages: Sequence[int], gist: Floats | None, budget: Budget, guide: Guide, forced: int
+    ) -> tuple[Floats | None, Node]:
+        """Denoises the block that opens with the first unseen token, and walks through it to the last settled one."""
+        anchor = len(self._tokens) - 1 - forced
+        self._lookup.advance(self._offset + anchor + 1)
+        block = self._denoise(pages, gist, budget, anchor)
+        node = Node(self._tokens[anchor], guide)
+        for depth, token in enumerate(self._tokens[anchor + 1 :]):
+            self._expand([node], block, depth)
+            node = Node(token, guide, node)
+        return block, node
+
+    def _denoise(self, pages: Sequence[int], gist: Floats | None, budget: Budget, anchor: int) -> Floats | None:
+        denoiser, known = self._denoiser, self._tokens[anchor:]
+        if denoiser is None or gist is None or len(known) > denoiser.block:
             return None
-        suggested, length = self._lookup.continuation(self._denoiser.block - 1)
-        return self._denoiser.denoise(pages, len(self._tokens) - 1, gist, [self._tokens[-1], *suggested], length)
+        # Denoising costs about a row, and a first guess is right about two times in three. Under load that is a loss.
+        if budget.time(3) > 1.65 * budget.time(1):
+            return None
+        suggested, length = self._lookup.continuation(denoiser.block - 1)
+        noisy = [known[0], *suggested]
+        return denoiser.denoise(pages, anchor, gist, noisy if noisy[: len(known)] == known else known, length)
 
     def _expand(self, frontier: list[Node], block: Floats | None, depth: int) -> list[dict[int, float]]:
         """The chances of each node's next token: the denoiser's within its block, the context's beyond it."""
@@ -101,6 +132,17 @@ class Drafter:
         others = max(1e-9, 1 - sum(chances.values())) * math.exp(weight * _MEAN_NOISE)
         total = sum(odds.values()) + others
         return {token: odd / total for token, odd in odds.items()}
+
+
+def _permitted(chances: dict[int, float], guide: Guide) -> dict[int, float]:
+    """What a grammar rules out makes the rest likelier."""
+    if (token := guide.forced()) is not None:
+        return {token: 1.0}
+    kept = {token: chance for token, chance in chances.items() if guide.allows(token)}
+    if len(kept) == len(chances):
+        return chances
+    left = max(1 - sum(chances.values()), 1e-6) + sum(kept.values())
+    return {token: chance / left for token, chance in kept.items()}
 
 
 def _worthwhile(nodes: list[Node], times: Sequence[float]) -> list[Node]:

@@ -6,9 +6,9 @@ computed from the right text, so its pick is valid too, and so on down. The answ
 
 from collections.abc import Sequence
 
-from unmask.backends.interface import Backend, Read, Readout, Sampling, Segment, tree_rows
-from unmask.decoding.decoder import Budget, token_of
-from unmask.decoding.drafting import Drafter
+from unmask.backends.interface import Backend, Read, Readout, Segment, causal_rows, tree_rows
+from unmask.decoding.decoder import Budget, Place, Task
+from unmask.decoding.drafting import Drafter, Node
 from unmask.decoding.plain import PlainDecoder
 from unmask.storage import Floats
 
@@ -16,12 +16,13 @@ from unmask.storage import Floats
 class VerifiedDecoder(PlainDecoder):
     """Without a denoiser, it drafts from the context alone."""
 
-    def __init__(self, prompt: Sequence[int], max_tokens: int, sampling: Sampling, backend: Backend) -> None:
-        super().__init__(prompt, max_tokens, sampling)
+    def __init__(self, task: Task, backend: Backend) -> None:
+        super().__init__(task)
         self._backend = backend
         self._denoiser = backend.denoiser
-        self._drafter = Drafter(self.tokens, sampling, self._denoiser)
+        self._drafter = Drafter(self.tokens, task.sampling, self._denoiser, task.prediction)
         self._gist: Floats | None = None
+        self._nodes: list[Node] = []
         if self._denoiser:
             self.cache_kind = "causal, with the denoiser's keys"
 
@@ -29,35 +30,53 @@ class VerifiedDecoder(PlainDecoder):
         return len(self.tokens) + max(rows, self._denoiser.block if self._denoiser else 0)
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
+        self._nodes = []
         segment = super().plan(pages, budget) if self.unread else self._plan_draft(pages, budget)
         segment.taps = self._denoiser.taps if self._denoiser else ()
         return segment
 
     def take(self, segment: Segment, readout: Readout) -> None:
         start = self.cached
-        if self.unread:
+        if self._nodes:
+            kept = self._take_draft(segment, readout)
+        else:
             kept = list(range(len(segment.rows)))
             super().take(segment, readout)
-        else:
-            kept = self._take_draft(segment, readout)
-        if self._denoiser and readout.states is not None:
-            following = self.tokens[start + 1 : self.cached + 1]
-            self._gist = self._denoiser.observe(segment.pages, start, readout.states[kept], following)
+        following = self.tokens[start + 1 : self.cached + 1]
+        if self._denoiser and readout.states is not None and following:
+            self._gist = self._denoiser.observe(segment.pages, start, readout.states[kept[: len(following)]], following)
+
+    def draft(self) -> list[Place]:
+        """The likeliest path through the tree that is being checked."""
+        path = self._nodes[:1]
+        for node in self._nodes:
+            if node.parent is path[-1]:
+                path.append(node)
+        return [Place(node.token, node.chance) for node in path[1:]]
 
     def _plan_draft(self, pages: Sequence[int], budget: Budget) -> Segment:
-        nodes = self._drafter.draft(pages, self._gist, budget, depth_limit=self.end - len(self.tokens) - 1)
+        forced = causal_rows(self.tokens[self.cached : -1], self.cached)
+        self._nodes = nodes = self._drafter.draft(
+            pages, self._gist, budget, self.end - len(self.tokens) - 1, self.guide, len(forced)
+        )
         index_of = {node: index for index, node in enumerate(nodes)}
         parents = [index_of[node.parent] if node.parent else -1 for node in nodes]
-        rows = tree_rows([node.token for node in nodes], parents, self.cached)
-        reads = [Read(index, self.sampling.key(row.position + 1), parents[index]) for index, row in enumerate(rows)]
-        return Segment(pages, rows, reads, self.sampling)
+        rows = tree_rows([node.token for node in nodes], parents, len(self.tokens) - 1)
+        reads = [
+            node.guide.steer(Read(index, self.task.sampling.key(row.position + 1), parent))
+            for index, (node, row, parent) in enumerate(zip(nodes, rows, parents, strict=True), len(forced))
+        ]
+        return Segment(pages, forced + rows, reads, self.task.sampling, self.task.top)
 
     def _take_draft(self, segment: Segment, readout: Readout) -> list[int]:
         """Keeps the rows on the path that the model took, and returns them."""
-        path = {row: token_of(pick) for row, pick in enumerate(readout.picks) if pick}
-        if max(path) >= len(path):
-            self._backend.keep(segment.pages, [self.cached + row for row in path], self.cached)
-        self._drafter.learn(path[0])
-        self.tokens += path.values()
-        self.cached += len(path)
-        return list(path)
+        picks = {read.row: pick for read, pick in zip(segment.reads, readout.picks, strict=True) if pick}
+        kept = [*range(min(picks)), *picks]
+        if kept[-1] >= len(kept):
+            self._backend.keep(segment.pages, [self.cached + row for row in kept], self.cached)
+        self._drafter.learn([pick.token for pick in picks.values()])
+        for pick in picks.values():
+            self.settle(pick)
+        self.cached += len(kept)
+        self._end_step()
+        return kept

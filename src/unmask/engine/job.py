@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from unmask.decoding.decoder import Decoder
+from unmask.decoding.decoder import Decoder, Settled
 
 
 class Listener(Protocol):
     """Called on the engine's thread, so it must never block."""
 
-    def settled(self, tokens: Sequence[int]) -> bool:
+    def planned(self) -> None:
+        """Says that the decoder's draft for the next pass stands."""
+
+    def settled(self, tokens: Sequence[Settled]) -> bool:
         """Takes newly settled tokens. True ends the job."""
 
     def ended(self, job: "Job", error: BaseException | None) -> None:
@@ -26,6 +29,7 @@ class Job:
     cancelled: bool = False  # any thread may set it
     pages: list[int] = field(default_factory=list)
     reused: int = 0
+    reported: int = 0  # tokens that the listener has had
     passes: int = 0  # since the prompt was read
     submitted_at: float = field(default_factory=time.perf_counter)
     started_at: float | None = None

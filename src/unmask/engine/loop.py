@@ -77,6 +77,7 @@ class Engine:
         for job, budget in self._scheduler.schedule():
             with self._failing(job):
                 planned[job] = job.decoder.plan(job.pages, budget)
+                job.listener.planned()
 
         readouts: list[Readout] = []
         if planned:
@@ -88,15 +89,17 @@ class Engine:
                 self._take(job, segment, readout)
 
     def _take(self, job: Job, segment: Segment, readout: Readout) -> None:
-        decoder, known = job.decoder, len(job.decoder.tokens)
+        decoder = job.decoder
         decoder.take(segment, readout)
         if job.prompt_read_at is not None:
             job.passes += 1
-        elif not decoder.unread:
+        elif not decoder.unread or decoder.cached >= len(decoder.task.prompt):
             job.prompt_read_at = time.perf_counter()
             self._scheduler.remember(job)
-        settled = decoder.tokens[known : decoder.end]
-        if (settled and job.listener.settled(settled)) or len(decoder.tokens) >= decoder.end:
+        if job.prompt_read_at is None:
+            return
+        settled, job.reported = decoder.answer[job.reported :], len(decoder.answer)
+        if (settled and job.listener.settled(settled)) or decoder.done:
             self._end(job)
 
     def _jobs(self) -> list[Job]:

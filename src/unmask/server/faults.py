@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from unmask.errors import RequestError, UnmaskError
-from unmask.server.wire import Json
+from unmask.request import Json
 
 logger = logging.getLogger(__name__)
 

@@ -1,45 +1,27 @@
-"""Requests and replies as they travel: OpenAI's shapes, with `timings` and vLLM's token ids."""
+"""Requests and replies as they travel: OpenAI's and Mercury's shapes, with `timings` and vLLM's token ids."""
 
 import dataclasses
 import json
 import time
 import uuid
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict, Field
 
 from unmask.errors import RequestError
-from unmask.reply import Chunk, Reply
-from unmask.request import Conversation, Fields, Prompt, Settings
+from unmask.reply import Chunk, Frame, Logprob, Reply, ToolCall
+from unmask.request import Fields, Json, Settings
 
-Json = dict[str, Any]
-
-# Fields that are not implemented, each with the values that ask for nothing.
-# Ignoring one of these would break what the client was promised ...
-_REFUSED: dict[str, tuple[Any, ...]] = {
-    "n": (1,),
+# Fields that are understood but not implemented, each with the values that ask for nothing.
+_UNAPPLIED: dict[str, tuple[Any, ...]] = {
     "best_of": (1,),
-    "echo": (False,),
-    "suffix": ("",),
-    "diffusing": (False,),
-    "diffusion": ({},),
-    "response_format": ({"type": "text"},),
-    "tool_choice": ("auto", "none"),
-}
-# ... while without one of these the answer is still an answer.
-_WARNED: dict[str, tuple[Any, ...]] = {
-    "tools": ([],),
     "functions": ([],),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
-    "logit_bias": ({},),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "repetition_penalty": (1,),
-    "min_p": (0,),
-    "prediction": (),
-    "reasoning_effort": ("none", "instant"),
-    "reasoning_summary": (False,),
+    "function_call": ("auto", "none"),
+    "modalities": (["text"],),
+    "audio": (),
+    "web_search_options": (),
+    "verbosity": (),
 }
 
 
@@ -49,6 +31,7 @@ class StreamOptions(Fields):
 
 class Body(Settings):
     model_config = ConfigDict(extra="allow")
+    kind: ClassVar[str] = "chat.completion"  # the reply's `object`. All but text_completion are shaped like chat
 
     model: str | None = None
     max_completion_tokens: int | None = Field(default=None, ge=1)
@@ -57,108 +40,151 @@ class Body(Settings):
     return_token_ids: bool = False
 
     def model_post_init(self, _: object) -> None:
-        self.max_tokens = self.max_completion_tokens or self.max_tokens
-
-    def warning(self) -> str | None:
-        """Names what was asked for but will not be applied. Raises if that would be a broken promise."""
-
-        def asked(table: dict[str, tuple[Any, ...]]) -> list[str]:
-            extra = self.model_extra or {}
-            return [name for name, idle in table.items() if name in extra and extra[name] not in idle]
-
-        if refused := asked(_REFUSED):
-            raise RequestError(f"{refused[0]} is not supported; leave it out.", refused[0], "unsupported_parameter")
-        return f"Not supported, and so not applied: {', '.join(warned)}." if (warned := asked(_WARNED)) else None
-
-
-class ChatBody(Conversation, Body):
-    pass
-
-
-class CompletionBody(Prompt, Body):
-    max_tokens: int | None = Field(default=16, ge=1)
-    temperature: float = Field(default=1.0, ge=0, le=2)
+        if self.max_completion_tokens:
+            self.max_tokens = self.max_completion_tokens
 
 
 class Envelope:
-    """Wraps one request's answer, whole or as chunks."""
+    """Wraps one request's answers, whole or as chunks."""
 
     def __init__(self, body: Body, model_name: str) -> None:
-        self._body = body
-        self._chat = isinstance(body, ChatBody)
-        self._warning = body.warning()
+        if body.diffusing and not body.stream:
+            raise RequestError("diffusing needs a stream; add stream: true.", "diffusing", "diffusing_not_supported")
+        self.body = body
+        self._chat = body.kind != "text_completion"
         self.id = f"{'chatcmpl' if self._chat else 'cmpl'}-{uuid.uuid4().hex}"
         self._head = {"id": self.id, "created": int(time.time()), "model": model_name}
-        self._role_sent = False
+        self._offsets: dict[int, int] = {}  # of the choices that have begun: characters covered by their logprobs
+        self._introduced: set[int] = set()
 
-    def whole(self, reply: Reply) -> Json:
-        text = {"message": {"role": "assistant", "content": reply.text}} if self._chat else {"text": reply.text}
-        choice = self._choice(text, reply.token_ids, reply.finish_reason)
-        kind = "chat.completion" if self._chat else "text_completion"
-        return {**self._head, "object": kind, "choices": [choice], "usage": _usage(reply), **self._closing(reply)}
+    def whole(self, replies: Sequence[Reply]) -> Json:
+        choices = []
+        for index, reply in enumerate(replies):
+            message: Json = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
+            if reply.tool_calls:
+                message["tool_calls"] = [_call(call) for call in reply.tool_calls]
+            text = {"message": message} if self._chat else {"text": reply.text}
+            choices.append(self._choice(index, text, reply, reply.finish_reason))
+        usage = self._usage(replies)
+        return {**self._head, "object": self.body.kind, "choices": choices, "usage": usage, **self._closing(replies)}
 
     def chunks(self, chunk: Chunk, reply: Reply | None) -> list[Json]:
-        """The events for newly settled text, and for the end if there is a reply."""
+        """The events for one answer's news, and for its end if there is a reply."""
+        # With frames, any content replaces the text so far, so only a frame may carry some.
+        text = chunk.frame.text if chunk.frame else None if self.body.diffusing else chunk.text or None
+        if text is None and reply and not reply.tool_calls and chunk.index not in self._introduced:
+            text = ""
+        extras = chunk.logprobs or chunk.prompt_logprobs or (chunk.token_ids and self.body.return_token_ids)
         events = []
-        if chunk.text or (chunk.token_ids and self._body.return_token_ids) or (reply and not self._role_sent):
-            events.append(self._chunk([self._choice(self._delta(chunk.text), chunk.token_ids, None)]))
+        if text is not None or chunk.tool_calls or extras:
+            choice = self._choice(chunk.index, self._delta(chunk.index, text, chunk.tool_calls), chunk, None)
+            events.append(self._chunk([choice]) | ({"diffusion_meta": _meta(chunk.frame)} if chunk.frame else {}))
         if reply:
-            events.append(self._chunk([self._choice(self._delta(None), [], reply.finish_reason)]))
-            if self._body.stream_options.include_usage:
-                events.append(self._chunk([]) | {"usage": _usage(reply)})
-            events[-1] |= self._closing(reply)
+            last = self._choice(chunk.index, self._delta(chunk.index, None, ()), Chunk("", []), reply.finish_reason)
+            events.append(self._chunk([last]))
         return events
 
-    def _delta(self, text: str | None) -> Json:
+    def closed(self, events: list[Json], replies: Sequence[Reply]) -> list[Json]:
+        """The stream's last events, with what belongs to the request as a whole."""
+        if self.body.stream_options.include_usage:
+            latency = max(r.timings.queue_ms + r.timings.prompt_ms + r.timings.decode_ms for r in replies)
+            totals = {"usage": self._usage(replies), "server_timing": {"server_latency_ms": round(latency, 3)}}
+            events = [*events, self._chunk([]) | totals]
+        return [*events[:-1], events[-1] | self._closing(replies)]
+
+    def _delta(self, index: int, text: str | None, calls: Sequence[ToolCall]) -> Json:
         # Clients concatenate every string in a delta, so the role is sent once.
-        role, self._role_sent = {} if self._role_sent else {"role": "assistant"}, True
+        delta: Json = {} if index in self._introduced else {"role": "assistant"}
+        self._introduced.add(index)
         if not self._chat:
             return {"text": text or ""}
-        return {"delta": role if text is None else {**role, "content": text}}
+        if text is not None:
+            delta["content"] = text
+        if calls:
+            delta["tool_calls"] = [_call(call) for call in calls]
+        return {"delta": delta}
 
-    def _choice(self, text: Json, token_ids: list[int], finish_reason: str | None) -> Json:
-        ids = {"token_ids": token_ids} if self._body.return_token_ids else {}
-        return {"index": 0, **text, "logprobs": None, "finish_reason": finish_reason, **ids}
+    def _choice(self, index: int, text: Json, part: Chunk | Reply, finish_reason: str | None) -> Json:
+        ids = {"token_ids": part.token_ids} if self.body.return_token_ids else {}
+        logprobs = self._logprobs(index, [*part.prompt_logprobs, *part.logprobs])
+        return {"index": index, **text, "logprobs": logprobs, "finish_reason": finish_reason, **ids}
 
-    def _chunk(self, choices: list[Json]) -> Json:
+    def _logprobs(self, index: int, entries: Sequence[Logprob]) -> Json | None:
+        if not (self.body.logprobs or self.body.top_logprobs):
+            return None
+        if self._chat:
+            return {"content": [_logprob(e) | {"top_logprobs": [_logprob(other) for other in e.top]} for e in entries]}
+        offsets = []
+        for entry in entries:
+            offsets.append(self._offsets.get(index, 0))
+            self._offsets[index] = offsets[-1] + sum(byte & 0xC0 != 0x80 for byte in entry.bytes)
         return {
-            **self._head,
-            "object": "chat.completion.chunk" if self._chat else "text_completion",
-            "choices": choices,
+            "tokens": [_spelling(entry) for entry in entries],
+            "token_logprobs": [entry.logprob for entry in entries],
+            "top_logprobs": [
+                None if entry.logprob is None else {_spelling(other): other.logprob for other in (*entry.top, entry)}
+                for entry in entries
+            ],
+            "text_offset": offsets,
         }
 
-    def _closing(self, reply: Reply) -> Json:
-        return {"timings": dataclasses.asdict(reply.timings), **({"warning": self._warning} if self._warning else {})}
+    def _chunk(self, choices: list[Json]) -> Json:
+        return {**self._head, "object": "chat.completion.chunk" if self._chat else self.body.kind, "choices": choices}
 
+    def _usage(self, replies: Sequence[Reply]) -> Json:
+        """A prompt counts once, however many answers it has."""
+        prompts = [reply.usage for reply in replies[:: self.body.n]]
+        read, written = sum(u.prompt_tokens for u in prompts), sum(reply.usage.completion_tokens for reply in replies)
+        return {
+            "prompt_tokens": read,
+            "completion_tokens": written,
+            "total_tokens": read + written,
+            "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
+            "completion_tokens_details": {"reasoning_tokens": sum(reply.usage.reasoning_tokens for reply in replies)},
+        }
 
-def _usage(reply: Reply) -> Json:
-    usage = reply.usage
-    return {
-        "prompt_tokens": usage.prompt_tokens,
-        "completion_tokens": usage.completion_tokens,
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
-    }
-
-
-def model_card(name: str, context: int, created: int) -> Json:
-    """With the fields of both OpenAI's list and Mercury's."""
-    return {
-        "id": name,
-        "object": "model",
-        "created": created,
-        "owned_by": "unmask",
-        "name": name,
-        "context_length": context,
-        "max_output_length": context - 1,
-        "input_modalities": ["text"],
-        "output_modalities": ["text"],
-        "pricing": {"prompt": "0", "completion": "0"},
-        "supported_endpoints": ["chat.completions", "completions"],
-        "supported_features": [],
-        "supported_sampling_parameters": ["temperature", "top_p", "top_k", "seed", "stop"],
-    }
+    def _closing(self, replies: Sequence[Reply]) -> Json:
+        first, extra = replies[0], self.body.model_extra or {}
+        closing: Json = {"timings": dataclasses.asdict(first.timings)}
+        unapplied = [name for name, idle in _UNAPPLIED.items() if name in extra and extra[name] not in idle]
+        warnings = [first.warning, *(f"{name} is not applied: it is not supported." for name in unapplied)]
+        if any(warnings):
+            closing["warning"] = " ".join(filter(None, warnings))
+        if self.body.reasoning_summary:
+            status = "skipped" if first.reasoning_summary is None else "complete"
+            closing["reasoning_summary"] = {"content": first.reasoning_summary, "status": status}
+        return closing
 
 
 def event(data: Json) -> str:
     return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def _call(call: ToolCall) -> Json:
+    if not call.id:
+        return {"index": call.index, "function": {"arguments": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"index": call.index, "id": call.id, "type": "function", "function": function}
+
+
+def _logprob(entry: Logprob) -> Json:
+    return {"token": _spelling(entry), "logprob": entry.logprob, "bytes": list(entry.bytes)}
+
+
+def _spelling(entry: Logprob) -> str:
+    return entry.bytes.decode(errors="backslashreplace")
+
+
+def _meta(frame: Frame) -> Json:
+    tokens = [
+        {"text": t.text, "state": t.state, "confidence": t.confidence and round(t.confidence, 3), "pass": t.settled_in}
+        for t in frame.tokens
+    ]
+    return {
+        "diffusion_content": True,
+        "diffusion_progress": frame.progress,
+        "pass": frame.passes,
+        "elapsed_ms": frame.elapsed_ms,
+        "first": frame.first,
+        "tokens": tokens,
+    }

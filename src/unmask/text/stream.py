@@ -16,7 +16,7 @@ class Detokeniser:
         self._held: list[int] = []
 
     def add(self, token: int) -> str:
-        self._held.append(token)
+        self._held = [*self._held, token]  # a new list, so that a shallow copy is independent
         text = self._held_text()
         if text.endswith(_REPLACEMENT) and len(self._held) < _MOST_HELD_TOKENS:
             return ""
@@ -26,7 +26,8 @@ class Detokeniser:
         return text
 
     def finish(self) -> str:
-        return self._held_text() if self._held else ""
+        text, self._held = self._held_text() if self._held else "", []
+        return text
 
     def _held_text(self) -> str:
         return self._decode(self._context + self._held)[len(self._decode(self._context)) :]
@@ -47,7 +48,7 @@ class StopFilter:
         if found:
             self.stopped, self._held = True, ""
             return text[: min(found)[1]]
-        safe = min((_start_of_partial(text, stop) for stop in self._stops), default=len(text))
+        safe = min((start_of_partial(text, stop) for stop in self._stops), default=len(text))
         self._held = text[safe:]
         return text[:safe]
 
@@ -55,7 +56,7 @@ class StopFilter:
         return self._held
 
 
-def _start_of_partial(text: str, stop: str) -> int:
+def start_of_partial(text: str, stop: str) -> int:
     at = text.find(stop[0], max(0, len(text) - len(stop)))
     while at >= 0 and not stop.startswith(text[at:]):
         at = text.find(stop[0], at + 1)

@@ -31,13 +31,18 @@ class ChatTemplate:
     def exists(self) -> bool:
         return self._source is not None
 
-    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    def mentions(self, name: str) -> bool:
+        return name in (self._source or "")
+
+    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
         """The conversation as the model was trained to see it, up to where its answer begins."""
         if self._source is None:
             raise RequestError("This model has no chat template; send a plain prompt to complete instead.", "messages")
         try:
             self._compiled = self._compiled or _environment().from_string(self._source)
-            return self._compiled.render(messages=messages, add_generation_prompt=True, **self.named_tokens)
+            return self._compiled.render(
+                {"add_generation_prompt": True, **self.named_tokens, **variables}, messages=messages
+            )
         except (jinja2.TemplateError, TypeError, OverflowError) as error:
             message = f"The model's chat template failed on these messages ({error}); change them to suit it."
             raise RequestError(message, "messages") from error

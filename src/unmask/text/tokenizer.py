@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import tokenizers
 
@@ -18,7 +19,9 @@ class Tokenizer:
         self._tokenizer = self._open()
         self.template = ChatTemplate(checkpoint)
         added = self._tokenizer.get_added_tokens_decoder()
+        self.added = {token.content: index for index, token in added.items()}
         self._control_ids = {token.content: index for index, token in added.items() if token.special}
+        self.control_tokens = frozenset(self._control_ids.values())
         spellings = sorted(self._control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
 
@@ -33,27 +36,41 @@ class Tokenizer:
         # Unlike encode(), the batch call lets go of the GIL, which the engine needs between passes.
         return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
 
-    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
-        """A conversation, in which only the template can write control tokens: a message's spellings stay text."""
-        if not any(self._control.search(message["content"]) for message in messages):
-            return self.encode(self.template.render(messages), add_special_tokens=False)
+    def encode_text(self, text: str) -> list[int]:
+        """Text that stays text, whatever it spells."""
+        tokenizer = self._literal if self._control.search(text) else self._tokenizer
+        return list(tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """A conversation, in which only the template can write control tokens: other spellings stay text."""
         wedge = uuid.uuid4().hex  # driven into each spelling, to tell it from the template's own
 
-        def disguised(text: str) -> str:
-            return self._control.sub(lambda spelling: wedge.join(spelling[0]), text)
+        def disguised(value: Any) -> Any:
+            if isinstance(value, str):
+                return self._control.sub(lambda spelling: wedge.join(spelling[0]), value)
+            if isinstance(value, Mapping):
+                return {disguised(key): disguised(item) for key, item in value.items()}
+            return [disguised(item) for item in value] if isinstance(value, list | tuple) else value
 
-        rendered = self.template.render([{**message, "content": disguised(message["content"])} for message in messages])
+        rendered = self.template.render(disguised(messages), **disguised(variables))
+        if wedge not in rendered:
+            return self.encode(rendered, add_special_tokens=False)
         ids: list[int] = []
         for index, piece in enumerate(self._control.split(rendered)):
             if index % 2:
                 ids.append(self._control_ids[piece])
             else:
-                ids += self._literal.encode_batch_fast([piece.replace(wedge, "")], add_special_tokens=False)[0].ids
+                ids += self.encode_text(piece.replace(wedge, ""))
         return ids
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+    def decode(self, tokens: Sequence[int], controls: bool = False) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=not controls))
+
+    def token_id(self, spelling: str) -> int | None:
+        return self._tokenizer.token_to_id(spelling)
+
+    def to_json(self) -> str:
+        return str(self._tokenizer.to_str())
 
     @cached_property
     def longest_token(self) -> int:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from unmask.backends.interface import Pick, Readout, Sampling, Segment
+from unmask.backends.interface import Readout, Sampling, Segment
 from unmask.backends.native.denoiser import unit_rows
-from unmask.decoding.decoder import Budget
+from unmask.decoding.decoder import Budget, Settled, Task
+from unmask.decoding.guide import Guide
 from unmask.decoding.plain import PlainDecoder
 from unmask.engine import Job
 from unmask.runtime import Runtime
@@ -24,24 +25,25 @@ class _Recorder(PlainDecoder):
     """Plain decoding that keeps the model's states and first choices, and listens to itself."""
 
     def __init__(self, prompt: Sequence[int], max_tokens: int, sampling: Sampling, writer: "Writer") -> None:
-        super().__init__(prompt, max_tokens, sampling)
+        super().__init__(Task(prompt, max_tokens, sampling, Guide(writer.tokenizer.end_tokens), top=_LIKELIEST))
         self._writer = writer
-        self.picks: list[Pick] = []
         self.states = np.empty((self.end, len(writer.taps), writer.hidden), np.float16)
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         segment = super().plan(pages, budget)
-        segment.taps, segment.top = self._writer.taps, _LIKELIEST
+        segment.taps = self._writer.taps
         return segment
 
     def take(self, segment: Segment, readout: Readout) -> None:
         assert readout.states is not None
         self.states[self.cached : self.cached + len(segment.rows)] = unit_rows(readout.states)
-        self.picks += filter(None, readout.picks)
         super().take(segment, readout)
 
-    def settled(self, tokens: Sequence[int]) -> bool:
-        return tokens[-1] in self._writer.tokenizer.end_tokens
+    def planned(self) -> None:
+        pass
+
+    def settled(self, tokens: Sequence[Settled]) -> bool:
+        return False
 
     def ended(self, job: Job, error: BaseException | None) -> None:
         self._writer.finished.put((job, self, error))
@@ -92,7 +94,7 @@ class Writer:
 
 
 def _answer_of(recorder: _Recorder) -> Answer:
-    top = np.array([pick.top for pick in recorder.picks])
+    top = np.array([settled.pick.top for settled in recorder.answer])
     return Answer(
         prompt_length=len(recorder.tokens) - len(top),
         tokens=np.array(recorder.tokens, np.int32),

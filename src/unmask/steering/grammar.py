@@ -1,0 +1,170 @@
+"""Grammars, compiled and matched by llguidance."""
+
+import functools
+import re
+import threading
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unmask.backends.interface import Read
+from unmask.decoding.guide import FINISHED, Guide
+from unmask.errors import RequestError, UnmaskError
+from unmask.steering.rambling import Rambling
+from unmask.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher, LLTokenizer
+
+MOST_GRAMMAR_CHARACTERS = 1 << 20
+
+
+class Vocabulary:
+    """The bytes of each token. Indexing them takes a moment and some memory, so it waits for the first need."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        self.tokenizer = tokenizer
+        self.size = size
+        self._lock = threading.Lock()
+        self._trie: LLTokenizer | None = None
+
+    @property
+    def trie(self) -> "LLTokenizer":
+        from llguidance import LLTokenizer
+
+        with self._lock:
+            if self._trie is None:
+                try:
+                    ends = sorted(self.tokenizer.end_tokens) or None
+                    self._trie = LLTokenizer(self.tokenizer.to_json(), self.size, ends)
+                except ValueError as error:
+                    message = f"This model's tokenizer cannot be read as bytes ({error}); ask for plain text."
+                    raise RequestError(message) from None
+            return self._trie
+
+    def bytes_of(self, token: int) -> bytes:
+        return self.trie.decode_bytes([token])
+
+    @functools.cached_property
+    def closers(self) -> dict[str, list[int]]:
+        """For each character that ends a JSON value, the tokens that begin with it."""
+        spellings = [self.bytes_of(token)[:1] for token in range(self.size)]
+        return {own: [token for token, first in enumerate(spellings) if first == own.encode()] for own in '"]},'}
+
+
+class Grammar:
+    """A grammar that has compiled. llguidance bounds that work, and does it without the GIL."""
+
+    def __init__(self, vocabulary: Vocabulary, source: str, param: str, json_after: str | None = None) -> None:
+        """From the first `json_after` in the text on, it is JSON, and is kept from rambling."""
+        from llguidance import LLMatcher, LLParserLimits
+
+        if len(source) > MOST_GRAMMAR_CHARACTERS:
+            raise RequestError(
+                f"{param} makes a grammar of over {MOST_GRAMMAR_CHARACTERS >> 20} MB; shorten it.", param
+            )
+        self._vocabulary = vocabulary
+        self._rambling = None if json_after is None else Rambling(vocabulary.closers, json_after.encode())
+        limits = LLParserLimits(verbose_errors=False, max_items_in_row=10_000)
+        self._matcher = LLMatcher(vocabulary.trie, source, log_level=0, limits=limits)
+        self._matcher.compute_bitmask()
+        probe = self._matcher.deep_copy()
+        if not probe.is_error() and (first := np.flatnonzero(_mask_of(probe, vocabulary.size))).size:
+            probe.consume_token(int(first[0]))
+            probe.rollback(1)  # drafts need this, and a few of Lark's options rule it out
+        if probe.is_error():
+            raise RequestError(f"{param} cannot be enforced ({_reason(probe)}); change it.", param)
+
+    def guide(self, end_tokens: Collection[int]) -> Guide:
+        cursor = _Cursor(self._matcher.deep_copy(), self._vocabulary, end_tokens)
+        return _Parsed(cursor, None, -1, self._rambling)
+
+
+class _Cursor:
+    """One matcher for all the guides of an answer. It moves from text to text by rolling back."""
+
+    def __init__(self, matcher: "LLMatcher", vocabulary: Vocabulary, end_tokens: Collection[int]) -> None:
+        self.vocabulary = vocabulary
+        self.end_tokens = end_tokens
+        self._matcher = matcher
+        self._path: list[_Link] = []
+
+    def mask_at(self, link: "_Link | None") -> NDArray[np.bool_]:
+        ahead = []
+        while link and not (link.length <= len(self._path) and self._path[link.length - 1] is link):
+            ahead.append(link)
+            link = link.before
+        shared = link.length if link else 0
+        if shared < len(self._path):
+            self._matcher.rollback(len(self._path) - shared)
+        self._path[shared:] = reversed(ahead)
+        self._matcher.consume_tokens([link.token for link in reversed(ahead)])
+        mask = _mask_of(self._matcher, self.vocabulary.size)
+        if self._matcher.is_error():
+            raise UnmaskError(f"The grammar could not be followed further ({_reason(self._matcher)}); simplify it.")
+        mask[list(self.end_tokens)] = self._matcher.is_accepting()
+        return mask
+
+
+class _Link:
+    """A text, as its last token and the text before. Guides hold masks, so the past is kept in this lighter form."""
+
+    __slots__ = ("before", "length", "token")
+
+    def __init__(self, before: "_Link | None", token: int) -> None:
+        self.before, self.token = before, token
+        self.length: int = before.length + 1 if before else 1
+
+
+class _Parsed(Guide):
+    def __init__(self, cursor: _Cursor, before: _Link | None, token: int, rambling: Rambling | None) -> None:
+        self._cursor = cursor
+        self._link = _Link(before, token) if token >= 0 else None
+        self._rambling_before = rambling
+        self._next = WeakValueDictionary[int, Guide]()  # so that settling a drafted token finds its mask made
+
+    def allows(self, token: int) -> bool:
+        return bool(self._mask[token])
+
+    def after(self, token: int) -> Guide:
+        if token in self._cursor.end_tokens:
+            return FINISHED
+        return self._next.setdefault(token, _Parsed(self._cursor, self._link, token, self._rambling))
+
+    def forced(self) -> int | None:
+        return self._only
+
+    def steer(self, read: Read) -> Read:
+        return read._replace(allowed=self._mask, bias=self._rambling.bias() if self._rambling else None)
+
+    @functools.cached_property
+    def _mask(self) -> NDArray[np.bool_]:
+        return self._cursor.mask_at(self._link)
+
+    @functools.cached_property
+    def _only(self) -> int | None:
+        """Several end tokens are no choice either."""
+        ends = self._cursor.end_tokens
+        if np.count_nonzero(self._mask) > max(1, len(ends)):
+            return None
+        allowed: Sequence[int] = np.flatnonzero(self._mask).tolist()
+        return allowed[0] if len(allowed) == 1 or all(token in ends for token in allowed) else None
+
+    @functools.cached_property
+    def _rambling(self) -> Rambling | None:
+        if self._link is None or self._rambling_before is None:
+            return self._rambling_before
+        return self._rambling_before.after(self._cursor.vocabulary.bytes_of(self._link.token))
+
+
+def _mask_of(matcher: "LLMatcher", size: int) -> NDArray[np.bool_]:
+    return np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), count=size, bitorder="little").view(bool)
+
+
+def _reason(matcher: "LLMatcher") -> str:
+    lines = [line.strip() for line in matcher.get_error().splitlines()]
+    telling = [line for line in lines if line.startswith("error:")] or lines
+    return re.sub(r"^at \d+\(\d+\): |^error: ", "", telling[0])[:200]
