@@ -29,15 +29,23 @@ void move_slot(const HeadCache& cache, int from, int to) {
 }  // namespace
 
 Transformer::Transformer(Machine& machine, Shape shape, std::vector<Layer> layers, Cache cache)
-    : machine_(machine), shape_(std::move(shape)), layers_(std::move(layers)), cache_(cache), multiplier_(machine) {
-  const auto fits = [](const Matrix& matrix, int inputs, int outputs) {
-    return matrix.inputs == inputs && matrix.tile_count == pieces(outputs, kTile);
-  };
+    : machine_(machine),
+      shape_(std::move(shape)),
+      layers_(std::move(layers)),
+      cache_(cache),
+      multiplier_(machine),
+      mixer_(machine) {
+  const int hidden = shape_.hidden, attended = shape_.heads * shape_.head_dim;
   for (const Layer& layer : layers_) {
-    require(fits(layer.qkv, shape_.hidden, shape_.qkv_width()), "qkv does not fit the shape");
-    require(fits(layer.out, shape_.heads * shape_.head_dim, shape_.hidden), "out does not fit the shape");
-    require(fits(layer.gate_up, shape_.hidden, 2 * shape_.mlp), "gate_up does not fit the shape");
-    require(fits(layer.down, shape_.mlp, shape_.hidden), "down does not fit the shape");
+    require(layer.qkv.has_shape(shape_.qkv_width(), hidden), "qkv does not fit the shape");
+    require(layer.out.has_shape(hidden, attended), "out does not fit the shape");
+    require(layer.mlp.fits(hidden), "the MLP does not fit the shape");
+    if (layer.adapter) {
+      const int rank = layer.adapter->out.inputs;
+      require(layer.adapter->in.has_shape(rank, attended) && layer.adapter->out.has_shape(hidden, rank),
+              "the adapter does not fit the shape");
+    }
+    if (layer.experts) layer.experts->check(hidden);
   }
 }
 
@@ -48,17 +56,13 @@ void Transformer::forward(const Batch& batch, float* x, std::span<const int32_t>
   prepare_attention(batch);
   const int rows = static_cast<int>(batch.rows.size()), hidden = shape_.hidden, qkv_width = shape_.qkv_width();
   float* qkv = qkv_.reserve(batch.rows.size() * qkv_width);
-  float* attended = attended_.reserve(batch.rows.size() * shape_.heads * shape_.head_dim);
-  float* activated = activated_.reserve(batch.rows.size() * shape_.mlp);
 
   for (int index = 0; index < layer_count(); ++index) {
     const Layer& layer = layers_[index];
     multiplier_.multiply(layer.qkv, x, rows, {layer.attention_norm, shape_.eps}, Emit::kStore, qkv, qkv_width);
     store(batch, index, qkv + shape_.heads * shape_.head_dim, qkv_width);
-    attend(batch, index, qkv, attended);
-    multiplier_.multiply(layer.out, attended, rows, {}, Emit::kAdd, x, hidden);
-    multiplier_.multiply(layer.gate_up, x, rows, {layer.mlp_norm, shape_.eps}, Emit::kSwiGlu, activated, shape_.mlp);
-    multiplier_.multiply(layer.down, activated, rows, {}, Emit::kAdd, x, hidden);
+    const bool tapped = std::find(tap_layers.begin(), tap_layers.end(), index) != tap_layers.end();
+    index + 1 < layer_count() || tapped ? finish_layer(batch, index, x) : finish_read_rows(batch, x);
 
     for (size_t tap = 0; tap < tap_layers.size(); ++tap) {
       if (tap_layers[tap] != index) continue;
@@ -66,6 +70,58 @@ void Transformer::forward(const Batch& batch, float* x, std::span<const int32_t>
         std::copy_n(x + row * hidden, hidden, taps + (row * tap_layers.size() + tap) * hidden);
       }
     }
+  }
+}
+
+// All that follows the storing of keys and values.
+void Transformer::finish_layer(const Batch& batch, int index, float* x) {
+  const Layer& layer = layers_[index];
+  const int rows = static_cast<int>(batch.rows.size()), hidden = shape_.hidden, width = layer.mlp.width();
+  float* attended = attended_.reserve(batch.rows.size() * shape_.heads * shape_.head_dim);
+  attend(batch, index, qkv_.data(), attended);
+  multiplier_.multiply(layer.out, attended, rows, {}, Emit::kAdd, x, hidden);
+  if (layer.adapter) adapt(batch, *layer.adapter, attended, x);
+
+  const Norm norm{layer.mlp_norm, shape_.eps};
+  float* activated = activated_.reserve(batch.rows.size() * width);
+  multiplier_.multiply(layer.mlp.gate_up, x, rows, norm, Emit::kSwiGlu, activated, width);
+  if (layer.experts) mixer_.add(*layer.experts, x, rows, norm);
+  multiplier_.multiply(layer.mlp.down, activated, rows, {}, Emit::kAdd, x, hidden);
+}
+
+// Finishes the last layer for the rows that are read: they move to the front, and back again.
+void Transformer::finish_read_rows(const Batch& batch, float* x) {
+  const auto move_row = [](float* rows, size_t width, size_t from, size_t to) {
+    if (from != to) std::copy_n(rows + from * width, width, rows + to * width);
+  };
+  read_rows_.clear();
+  for (size_t row = 0; row < batch.rows.size(); ++row) {
+    if (batch.rows[row].marks & kUnread) continue;
+    move_row(x, shape_.hidden, row, read_rows_.size());
+    move_row(qkv_.data(), shape_.qkv_width(), row, read_rows_.size());
+    move_row(rotary_.data(), 2 * shape_.frequencies.size(), row, read_rows_.size());
+    read_rows_.push_back(batch.rows[row]);
+  }
+  if (read_rows_.empty()) return;
+  const Batch read{read_rows_, batch.pages};
+  prepare_attention(read);
+  finish_layer(read, layer_count() - 1, x);
+  for (size_t row = batch.rows.size(), from = read_rows_.size(); row-- > 0;) {
+    if (!(batch.rows[row].marks & kUnread)) move_row(x, shape_.hidden, --from, row);
+  }
+}
+
+void Transformer::adapt(const Batch& batch, const Adapter& adapter, const float* attended, float* x) {
+  const auto adapted = [](const Row& row) { return (row.marks & kAdapted) != 0; };
+  const auto begin = batch.rows.begin(), end = batch.rows.end();
+  const int rank = adapter.out.inputs;
+  for (auto first = std::find_if(begin, end, adapted); first != end;) {
+    const auto last = std::find_if_not(first, end, adapted);
+    const int rows = static_cast<int>(last - first);
+    float* low = activated_.reserve(static_cast<size_t>(rows) * rank);
+    multiplier_.multiply(adapter.in, attended + (first - begin) * adapter.in.inputs, rows, {}, Emit::kStore, low, rank);
+    multiplier_.multiply(adapter.out, low, rows, {}, Emit::kAdd, x + (first - begin) * shape_.hidden, shape_.hidden);
+    first = std::find_if(last, end, adapted);
   }
 }
 
@@ -164,7 +220,7 @@ void Transformer::store(const Batch& batch, int layer, float* keys, size_t row_s
 void Transformer::attend(const Batch& batch, int layer, const float* qkv, float* out) {
   const int heads = shape_.heads / shape_.kv_heads, spans = static_cast<int>(spans_.size());
   const size_t head_dim = shape_.head_dim, width = round_up(shape_.head_dim, kTile);
-  const float scale = 1 / std::sqrt(static_cast<float>(head_dim));
+  const float usual = 1 / std::sqrt(static_cast<float>(head_dim));
 
   machine_.pool.run(shape_.kv_heads * spans, [&](int task, int thread) {
     const int kv_head = task / spans;
@@ -179,6 +235,8 @@ void Transformer::attend(const Batch& batch, int layer, const float* qkv, float*
       const float* raw = qkv + static_cast<size_t>(row_of(query)) * shape_.qkv_width() + head_of(query);
       float* finished = std::copy_n(raw, head_dim, queries + query * head_dim) - head_dim;
       finish_head(finished, layers_[layer].query_norm, row_of(query));
+      const auto spans_before = static_cast<float>(batch.rows[row_of(query)].position / shape_.query_span);
+      const float scale = shape_.query_growth ? usual * (1 + shape_.query_growth * std::log1p(spans_before)) : usual;
       for (size_t i = 0; i < head_dim; ++i) finished[i] *= scale;
     }
     const Row* rows = &batch.rows[span.first];

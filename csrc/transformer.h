@@ -2,9 +2,11 @@
 // in as floats, and the final norm and the head are ordinary products.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "experts.h"
 #include "matrix.h"
 
 namespace unmask {
@@ -14,12 +16,19 @@ struct Shape {
   int heads;
   int kv_heads;
   int head_dim;
-  int mlp;
   float eps;
   std::vector<float> frequencies;  // of the rotary pairs (i, i + frequencies.size())
   float rotary_scale;
+  float query_growth;  // queries are scaled by 1 + query_growth * ln(1 + position / query_span)
+  int query_span;
 
   int qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
+};
+
+// A low-rank term beside attention's output projection, for the rows that are marked kAdapted.
+struct Adapter {
+  Matrix in;
+  Matrix out;
 };
 
 struct Layer {
@@ -29,8 +38,9 @@ struct Layer {
   const float* key_norm;
   Matrix out;
   const float* mlp_norm;
-  Matrix gate_up;
-  Matrix down;
+  Mlp mlp;
+  std::optional<Adapter> adapter;
+  std::optional<Experts> experts;  // added to the MLP
 };
 
 // [pages][layers][kv_heads][head_elements]. A page is contiguous, so memory is taken as it is used.
@@ -51,7 +61,7 @@ class Transformer {
   Transformer(Machine& machine, Shape shape, std::vector<Layer> layers, Cache cache);
 
   // Runs x[rows][hidden] through every layer, in place. taps[rows][tap_layers.size()][hidden] receives
-  // the residual stream after each of `tap_layers`.
+  // the residual stream after each of `tap_layers`. What x holds for an unread row is not defined.
   void forward(const Batch& batch, float* x, std::span<const int32_t> tap_layers, float* taps);
 
   // Stores keys and values made elsewhere, as kv[rows][layers][2][kv_heads][head_dim]. They get the
@@ -72,6 +82,9 @@ class Transformer {
 
   void check(const Batch& batch) const;
   void check_pages(std::span<const int32_t> pages) const;
+  void finish_layer(const Batch& batch, int index, float* x);
+  void finish_read_rows(const Batch& batch, float* x);
+  void adapt(const Batch& batch, const Adapter& adapter, const float* attended, float* x);
   void prepare_rotary(const Batch& batch);
   void prepare_attention(const Batch& batch);
   void finish_head(float* head, const float* norm, int row) const;
@@ -84,6 +97,8 @@ class Transformer {
   std::vector<Layer> layers_;
   Cache cache_;
   Multiplier multiplier_;
+  Mixer mixer_;
+  std::vector<Row> read_rows_;
   std::vector<RowSpan> spans_;
   size_t floats_per_thread_ = 0;
   Scratch<float> qkv_, attended_, activated_, rotary_, attention_;

@@ -18,16 +18,36 @@ def matrix(outputs=32, inputs=8):
     return _core.Matrix(zeros(outputs // 32, inputs, 32), None, None, inputs)
 
 
-def transformer(heads=2, kv_heads=1, frequencies=(1.0,), norm=8, out_inputs=8, cache=(2, 1, 1, HEAD_ELEMENTS)):
-    layer = (zeros(norm), matrix(), None, None, matrix(inputs=out_inputs), zeros(8), matrix(), matrix())
-    return _core.Transformer(
-        MACHINE, _core.Shape(8, heads, kv_heads, 4, 8, 1e-5, frequencies, 1), [layer], zeros(*cache)
+def transformer(
+    heads=2,
+    kv_heads=1,
+    frequencies=(1.0,),
+    norm=8,
+    out_inputs=8,
+    width=8,
+    rank=4,
+    span=1,
+    cache=(2, 1, 1, HEAD_ELEMENTS),
+    experts=None,
+):
+    mlp, adapter = (matrix(), matrix(inputs=width)), (matrix(), matrix(inputs=rank))
+    layer = _core.Layer(zeros(norm), matrix(), None, None, matrix(inputs=out_inputs), zeros(8), mlp, adapter, experts)
+    shape = _core.Shape(8, heads, kv_heads, 4, 1e-5, frequencies, 1, 0.1, span)
+    return _core.Transformer(MACHINE, shape, [layer], zeros(*cache))
+
+
+def experts(router_inputs=8, preferences=4, widths=(8, 8, 8, 8), chosen=2, groups=2, chosen_groups=1):
+    mlps = [(matrix(), matrix(inputs=width)) for width in widths]
+    transformer(
+        experts=_core.Experts(matrix(inputs=router_inputs), zeros(preferences), mlps, chosen, groups, chosen_groups, 1)
     )
 
 
 def forward(row=(0, 0, 1, 0, 0), pages=(0,), x=(1, 8), tap_layers=(), taps=None):
     taps = zeros(*(taps or (1, len(tap_layers), 8)))
-    transformer().forward(np.array([row]), np.array(pages, np.int32), zeros(*x), np.array(tap_layers, np.int32), taps)
+    transformer().forward(
+        np.array([(*row, 0)]), np.array(pages, np.int32), zeros(*x), np.array(tap_layers, np.int32), taps
+    )
 
 
 def read(logits=(2, 5), first=0, setting=(0, 0, 1, 0, 0), follows=((-1, 0), (0, 0)), keys=2):
@@ -62,7 +82,7 @@ def rank(tokens=(1, 2), logprobs=(1, 2)):
 
 
 def inject(kv=(1, 8), slot=0):
-    transformer().inject(np.array([(0, slot, 1, 0, 0)]), zeros(1, dtype=np.int32), zeros(*kv))
+    transformer().inject(np.array([(0, slot, 1, 0, 0, 0)]), zeros(1, dtype=np.int32), zeros(*kv))
 
 
 def machine(kernels="portable", threads=1):
@@ -71,7 +91,12 @@ def machine(kernels="portable", threads=1):
 
 FAULTS = {
     machine: {"kernels": ["abacus"], "threads": [0, 10**6]},
-    int8_matrix: {"tiles": [(1, 2, 2048), (0, 1, 2048), (1, 2048)], "scales": [31], "bias": [33], "inputs": [0, 65]},
+    int8_matrix: {
+        "tiles": [(1, 2, 2048), (1, 1, 1024), (0, 1, 2048), (1, 2048)],
+        "scales": [31],
+        "bias": [33],
+        "inputs": [0, 65],
+    },
     pack: {"weights": [(31, 8), (32, 0)], "tiles": [(1, 1, 2047)], "scales": [16]},
     multiply: {"x": [(1, 9), (0, 8)], "out": [(2, 32), (1, 33), (1, 0)], "norm": [7]},
     transformer: {
@@ -80,7 +105,18 @@ FAULTS = {
         "frequencies": [(1, 1, 1)],
         "norm": [7],
         "out_inputs": [9],
+        "width": [17],
+        "rank": [33],
+        "span": [0],
         "cache": [(2, 1, 1, 5), (2, 1)],
+    },
+    experts: {
+        "router_inputs": [9],
+        "preferences": [3],
+        "widths": [(), (8, 8, 8, 7), (17,) * 4],
+        "chosen": [0, 3],
+        "groups": [0, 3, 4],
+        "chosen_groups": [0, 3],
     },
     forward: {
         "row": [

@@ -9,6 +9,7 @@ namespace {
 struct Avx2 {
   using Floats = float __attribute__((vector_size(32)));
   using Ints = int32_t __attribute__((vector_size(32)));
+  using UnsignedShorts = uint16_t __attribute__((vector_size(32)));
   static constexpr int kLanes = 8;
   static constexpr int kInt8Rows = 4;
   static constexpr int kFloatRows = 3;
@@ -30,28 +31,28 @@ struct Avx2 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, auto& prefetcher,
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
                                           float* sums) {
     for (int panel = 0; panel < kTile; panel += kPanel) {
       for (const Group* group = x; group < x + groups; ++group) {
         __m256i earlier[Rows][2];  // the group's sums so far, so that it is scaled only once
         UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run, tile += kPanel * kRun) {
           prefetcher.step();
-          multiply_run<Rows>(reinterpret_cast<const __m256i*>(tile), group, groups, run, earlier, sums + panel);
+          multiply_run<Rows>(reinterpret_cast<const __m256i*>(tile), group, stride, run, earlier, sums + panel);
         }
       }
     }
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_run(const __m256i* weights, const Group* x, int groups, int run,
+  static UNMASK_INLINE void multiply_run(const __m256i* weights, const Group* x, int stride, int run,
                                          __m256i (&earlier)[Rows][2], float* sums) {
     __m256i lanes[Rows][2];
-    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) lanes[r][0] = lanes[r][1] = broadcast(x[r * groups].lane_starts[run]);
+    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) lanes[r][0] = lanes[r][1] = broadcast(x[r * stride].lane_starts[run]);
     UNMASK_UNROLL for (int at = 0; at < kRun; at += 4, weights += 2) {
       const __m256i low = _mm256_loadu_si256(weights), high = _mm256_loadu_si256(weights + 1);
       UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
-        const __m256i codes = broadcast(x[r * groups].codes + run * kRun + at);
+        const __m256i codes = broadcast(x[r * stride].codes + run * kRun + at);
         lanes[r][0] = _mm256_add_epi16(lanes[r][0], _mm256_maddubs_epi16(low, codes));
         lanes[r][1] = _mm256_add_epi16(lanes[r][1], _mm256_maddubs_epi16(high, codes));
         // Without this the compiler regroups the additions into a tree and spills it.
@@ -59,7 +60,7 @@ struct Avx2 {
       }
     }
     UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
-      const __m256 scale = _mm256_set1_ps(x[r * groups].scale);
+      const __m256 scale = _mm256_set1_ps(x[r * stride].scale);
       UNMASK_UNROLL for (int half = 0; half < 2; ++half) {
         __m256i exact = _mm256_madd_epi16(lanes[r][half], _mm256_set1_epi16(1));
         if (run > 0) exact = _mm256_add_epi32(exact, earlier[r][half]);

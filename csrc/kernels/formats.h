@@ -37,6 +37,21 @@ constexpr CodeLimits kActivationLimits{109, 181};
 static_assert((kWeightLimits.pair + kCodeOffset * 1.4143f) * kActivationLimits.pair <= INT16_MAX);
 static_assert(kWeightLimits.lane * kActivationLimits.lane <= INT16_MAX);
 
+// An int4 tile is an int8 tile whose codes lie on grids of 16 levels: code + 128 = base + step * level. An output has
+// one grid for each lane of a group, so both fill a 16-bit lane just where its codes do. The tile is
+// [inputs / 64][2] of these, one for each panel.
+struct Int4Group {
+  struct Grid {
+    uint8_t step;  // at most kLongestStep, so that no product leaves its byte
+    uint8_t base;
+  } grids[kPanel][2];
+  uint8_t levels[kGroup / 8][kPanel][4];  // four inputs in the low nibbles, the next four in the high ones
+};
+constexpr int kTopLevel = 15;
+constexpr int kLongestStep = UINT8_MAX / kTopLevel;
+
+enum class Format { kFloat32, kInt8, kInt4 };
+
 // 64 activations of one row. The two starts cancel the weights' offset.
 struct Group {
   int8_t codes[kGroup];
@@ -50,6 +65,11 @@ using Half = uint16_t;  // IEEE binary16
 constexpr int pieces(int count, int size) { return (count + size - 1) / size; }
 constexpr int round_up(int count, int size) { return pieces(count, size) * size; }
 
+// The bytes of a quantised tile for each group of inputs.
+constexpr size_t group_bytes(Format format) {
+  return format == Format::kInt4 ? 2 * sizeof(Int4Group) : 2 * kPanelGroupBytes;
+}
+
 // One head's share of one page in one layer: keys as [head_dim][kPage], then values as
 // [head_dim / kTile][kPage][kTile].
 constexpr int key_elements(int head_dim) { return head_dim * kPage; }
@@ -62,7 +82,10 @@ struct Row {
   int64_t sees;        // it attends to slots [0, sees) ...
   uint64_t also_sees;  // ... and to slot sees + i for each set bit i
   int64_t table;       // where its sequence's pages begin in the pass's page list
+  int64_t marks;       // a sum of the following
 };
+constexpr int kAdapted = 1;  // the layers' adapters apply
+constexpr int kUnread = 2;   // only its keys and values are wanted, so it may leave the last layer early
 
 constexpr int64_t visible_end(const Row& row) {
   return row.sees + (row.also_sees ? 64 - __builtin_clzll(row.also_sees) : 0);

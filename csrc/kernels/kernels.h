@@ -15,10 +15,11 @@ enum class Emit {
 };
 
 struct Product {
-  const void* tiles;    // int8 panels, or floats as [tiles][inputs][kTile]
+  Format format;
+  const void* tiles;    // if floats, [tiles][inputs][kTile]
   const float* scales;  // one per tile column; null for float tiles
   const float* bias;    // one per tile column, or null
-  const void* x;        // Group[rows][groups] for int8 tiles, else float[rows][inputs]
+  const void* x;        // float[rows][inputs] for float tiles, else Group[rows][groups]
   int rows;
   int inputs;
   Emit emit;
@@ -56,7 +57,7 @@ struct Kernels {
   void (*rms_norm)(const float* x, const float* weight, float eps, int count, float* out);
   void (*quantise_activations)(const float* x, int count, Group* out);
   // Writes one output's codes into column `column` of a tile and returns their scale.
-  float (*quantise_weights)(const float* w, int count, uint8_t* tile, int column);
+  float (*quantise_weights)(const float* w, int count, Format format, uint8_t* tile, int column);
   void (*multiply)(const Product& product, int tile);
   void (*store)(const HeadCache& cache, int64_t slot, const float* key, const float* value);
   void (*attend)(const Attention& attention);

@@ -9,6 +9,7 @@ namespace {
 struct Neon {
   using Floats = float __attribute__((vector_size(16)));
   using Ints = int32_t __attribute__((vector_size(16)));
+  using UnsignedShorts = uint16_t __attribute__((vector_size(16)));
   static constexpr int kLanes = 4;
   static constexpr int kInt8Rows = 4;
   static constexpr int kFloatRows = 3;
@@ -32,7 +33,7 @@ struct Neon {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, auto& prefetcher,
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
                                           float* sums) {
     for (int panel = 0; panel < kTile; panel += kPanel) {
       for (const Group* group = x; group < x + groups; ++group) {
@@ -40,7 +41,7 @@ struct Neon {
         for (int at = 0; at < kGroup; at += 16, tile += 16 * kPanel) {
           if (at % kRun == 0) prefetcher.step();
           int8x16_t codes[Rows];
-          UNMASK_UNROLL for (int r = 0; r < Rows; ++r) codes[r] = vld1q_s8(group[r * groups].codes + at);
+          UNMASK_UNROLL for (int r = 0; r < Rows; ++r) codes[r] = vld1q_s8(group[r * stride].codes + at);
           add_dots<0>(tile, codes, exact);
           add_dots<1>(tile, codes, exact);
           add_dots<2>(tile, codes, exact);
@@ -49,7 +50,7 @@ struct Neon {
         UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
           UNMASK_UNROLL for (int v = 0; v < 4; ++v) {
             float* sum = sums + r * kTile + panel + v * kLanes;
-            vst1q_f32(sum, vfmaq_n_f32(vld1q_f32(sum), vcvtq_f32_s32(exact[r][v]), group[r * groups].scale));
+            vst1q_f32(sum, vfmaq_n_f32(vld1q_f32(sum), vcvtq_f32_s32(exact[r][v]), group[r * stride].scale));
           }
         }
       }

@@ -36,13 +36,13 @@ struct Portable {
 
   // The AVX2 kernel's 16-bit lanes, four outputs at a time.
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, auto& prefetcher,
+  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
                                           float* sums) {
     for (int panel = 0; panel < kTile; panel += kPanel) {
       for (int run = 0; run < groups * kRunsPerGroup; ++run, tile += kPanel * kRun) {
         prefetcher.step();
         for (int r = 0; r < Rows; ++r) {
-          multiply_run(tile, x[r * groups + run / kRunsPerGroup], run % kRunsPerGroup, sums + r * kTile + panel);
+          multiply_run(tile, x[r * stride + run / kRunsPerGroup], run % kRunsPerGroup, sums + r * kTile + panel);
         }
       }
     }

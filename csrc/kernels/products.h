@@ -12,10 +12,12 @@ class ProductKernels {
   using Floats = typename S::Floats;
   static constexpr int kLanes = S::kLanes;
   static constexpr int kVectors = kTile / kLanes;
+  static constexpr int kInt4Ahead = 2048;  // bytes
 
  public:
   static void multiply(const Product& product, int tile) {
-    product.scales ? multiply_int8(product, tile) : multiply_float(product, tile);
+    if (product.format == Format::kInt8) return multiply_int8(product, tile);
+    product.format == Format::kInt4 ? multiply_int4(product, tile) : multiply_float(product, tile);
   }
 
   // out[row][0..32) (+)= the sum over i < depth, in that order, of x[row][i] * tile[i][0..32).
@@ -31,6 +33,8 @@ class ProductKernels {
   }
 
  private:
+  static UNMASK_INLINE int least(int a, int b) { return a < b ? a : b; }
+
   template <bool Add, int Rows, class Element>
   static UNMASK_INLINE void accumulate_rows(const Element* tile, const Element* next, int depth, const float* x,
                                             size_t x_stride, float* out, size_t out_stride) {
@@ -75,10 +79,63 @@ class ProductKernels {
           rows, [&]<int Rows>() __attribute__((always_inline)) {
             alignas(64) float sums[Rows * kTile];
             UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
-            Isa::template multiply_int8<Rows>(weights, x, groups, prefetcher, sums);
+            Isa::template multiply_int8<Rows>(weights, x, groups, groups, prefetcher, sums);
             for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
           });
       row += rows;
+    }
+  }
+
+  // The tile is expanded to int8 a stretch at a time, and all rows share that work. Their sums are an int8 tile's.
+  static void multiply_int4(const Product& product, int tile) {
+    constexpr int kMostRows = 256, kMostGroups = 16;
+    alignas(64) uint8_t expanded[kMostGroups * group_bytes(Format::kInt8)];
+    alignas(64) float sums[kMostRows * kTile];
+    const int groups = pieces(product.inputs, kGroup);
+    const Int4Group* packed = static_cast<const Int4Group*>(product.tiles) + size_t{2} * tile * groups;
+
+    for (int first = 0; first < product.rows; first += kMostRows) {
+      const int rows = least(product.rows - first, kMostRows), sweeps = pieces(rows, Isa::kInt8Rows);
+      // A few rows wait on memory, and a short stretch keeps it busy. Many rows are fetched best in long ones.
+      const int stretch = rows <= 16 ? 2 : kMostGroups;
+      const size_t share = least(pieces(sizeof(Int4Group) / kRunsPerGroup, sweeps), 64);
+      std::memset(sums, 0, sizeof(float) * rows * kTile);
+      for (int group = 0; group < groups; group += stretch) {
+        const int count = least(groups - group, stretch);
+        expand(packed + 2 * group, count, expanded);
+        Prefetcher<1> prefetcher{reinterpret_cast<const uint8_t*>(packed + 2 * (group + count)) + kInt4Ahead, share};
+        for (int row = 0; row < rows; row += Isa::kInt8Rows) {
+          const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
+          S::template with_count<Isa::kInt8Rows>(
+              rows - row, [&]<int Rows>() __attribute__((always_inline)) {
+                Isa::template multiply_int8<Rows>(expanded, x, count, groups, prefetcher, sums + row * kTile);
+              });
+        }
+      }
+      for (int row = 0; row < rows; ++row) emit(product, tile, first + row, sums + row * kTile);
+    }
+  }
+
+  static UNMASK_INLINE void expand(const Int4Group* packed, int groups, uint8_t* tile) {
+    using Shorts = typename Isa::UnsignedShorts;
+    constexpr int kLine = kPanel * 4;
+    for (int at = 0; at < 2 * groups; ++at) {
+      const auto* from = reinterpret_cast<const uint8_t*>(packed + at);
+      uint8_t* to = tile + (at % 2 * groups + at / 2) * kPanelGroupBytes;
+      UNMASK_UNROLL for (size_t line = 0; line < sizeof(Int4Group); line += 64) {
+        __builtin_prefetch(from + line + kInt4Ahead);
+      }
+      UNMASK_UNROLL for (size_t part = 0; part < kLine; part += sizeof(Shorts)) {
+        Shorts grids, levels;
+        std::memcpy(&grids, from + part, sizeof grids);
+        const Shorts step = grids & 0xff, base = (grids & 0xff00) | grids >> 8;
+        UNMASK_UNROLL for (int line = 0; line < kGroup / 8; ++line) {
+          std::memcpy(&levels, from + offsetof(Int4Group, levels) + line * kLine + part, sizeof levels);
+          const Shorts low = (levels & 0x0f0f) * step + base, high = (levels >> 4 & 0x0f0f) * step + base;
+          std::memcpy(to + 2 * line * kLine + part, &low, sizeof low);
+          std::memcpy(to + (2 * line + 1) * kLine + part, &high, sizeof high);
+        }
+      }
     }
   }
 
@@ -86,7 +143,7 @@ class ProductKernels {
     const size_t inputs = product.inputs;
     const float* weights = static_cast<const float*>(product.tiles) + tile * inputs * kTile;
     for (int row = 0; row < product.rows; row += Isa::kFloatRows) {
-      const int rows = product.rows - row < Isa::kFloatRows ? product.rows - row : Isa::kFloatRows;
+      const int rows = least(product.rows - row, Isa::kFloatRows);
       float sums[Isa::kFloatRows * kTile];
       const float* x = static_cast<const float*>(product.x) + row * inputs;
       accumulate<false>(weights, weights + inputs * kTile, product.inputs, x, inputs, rows, sums, kTile);

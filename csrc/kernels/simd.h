@@ -2,9 +2,9 @@
 //
 // An instruction set is a struct `Isa` in an unnamed namespace, so that the linker can never hand its
 // code to another CPU. It supplies:
-//   Floats, Ints, kLanes      vector types
+//   Floats, Ints, kLanes      vector types, and UnsignedShorts of the same size
 //   fma, from_half, to_half   the operations that plain operators cannot spell
-//   multiply_int8<Rows>       one int8 tile times a few rows
+//   multiply_int8<Rows>       an int8 tile of `groups` groups times a few rows, `stride` groups apart
 //   kInt8Rows, kFloatRows     how many rows its registers hold
 #pragma once
 

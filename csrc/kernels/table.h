@@ -3,6 +3,7 @@
 
 #include "attention.h"
 #include "products.h"
+#include "quantise.h"
 #include "rows.h"
 
 namespace unmask {
@@ -12,8 +13,8 @@ constexpr Kernels kernel_table(const char* name) {
   return {
       .name = name,
       .rms_norm = RowKernels<Isa>::rms_norm,
-      .quantise_activations = RowKernels<Isa>::quantise_activations,
-      .quantise_weights = RowKernels<Isa>::quantise_weights,
+      .quantise_activations = Quantiser<Isa>::quantise_activations,
+      .quantise_weights = Quantiser<Isa>::quantise_weights,
       .multiply = ProductKernels<Isa>::multiply,
       .store = AttentionKernels<Isa>::store,
       .attend = AttentionKernels<Isa>::attend,

@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
 _Indices = NDArray[np.int32]
-_Layer = tuple[_Floats, Matrix, _Floats | None, _Floats | None, Matrix, _Floats, Matrix, Matrix]
+_Pair = tuple[Matrix, Matrix]
 
 TILE: int
 PANEL: int
 GROUP: int
 PAGE: int
+GROUP_BYTES: dict[str, int]
+ADAPTED: int
+UNREAD: int
 
 def kernels() -> list[str]: ...
 def head_elements(head_dim: int, /) -> int: ...
@@ -52,14 +55,41 @@ class Shape:
         heads: int,
         kv_heads: int,
         head_dim: int,
-        mlp: int,
         eps: float,
         frequencies: Sequence[float],
         rotary_scale: float,
+        query_growth: float = 0,
+        query_span: int = 1,
+    ) -> None: ...
+
+class Experts:
+    def __init__(
+        self,
+        router: Matrix,
+        preferences: _Floats,
+        mlps: Sequence[_Pair],
+        chosen: int,
+        groups: int,
+        chosen_groups: int,
+        scale: float,
+    ) -> None: ...
+
+class Layer:
+    def __init__(
+        self,
+        attention_norm: _Floats,
+        qkv: Matrix,
+        query_norm: _Floats | None,
+        key_norm: _Floats | None,
+        out: Matrix,
+        mlp_norm: _Floats,
+        mlp: _Pair,
+        adapter: _Pair | None,
+        experts: Experts | None,
     ) -> None: ...
 
 class Transformer:
-    def __init__(self, machine: Machine, shape: Shape, layers: Sequence[_Layer], cache: NDArray[Any]) -> None: ...
+    def __init__(self, machine: Machine, shape: Shape, layers: Sequence[Layer], cache: NDArray[Any]) -> None: ...
     def forward(
         self, rows: NDArray[np.int64], pages: _Indices, x: _Floats, tap_layers: _Indices, taps: _Floats
     ) -> None: ...

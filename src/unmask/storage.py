@@ -157,11 +157,21 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
-def _remove_abandoned(folder: Path) -> None:
+@contextlib.contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Waits for other processes that write `path` this way. What a killed one left of it can then go at once."""
+    with contextlib.suppress(OSError):  # writing will say what is wrong
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with system.locking(path.parent) as locked:
+        _remove_abandoned(path.parent, 0 if locked else _ABANDONED_AFTER_S, path.name)
+        yield
+
+
+def _remove_abandoned(folder: Path, age_s: float = _ABANDONED_AFTER_S, name: str = "*") -> None:
     """Clears what killed writers left behind. A recent file may still have a live one."""
-    for partial in folder.glob("*.????????.partial"):
+    for partial in folder.glob(f"{name}.????????.partial"):
         with contextlib.suppress(OSError):
-            if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER_S:
+            if time.time() - partial.stat().st_mtime >= age_s:
                 partial.unlink()
 
 

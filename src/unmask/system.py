@@ -47,6 +47,22 @@ def memory_bytes(root: Path = Path("/")) -> int:
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 
+@contextlib.contextmanager
+def locking(folder: Path) -> Iterator[bool]:
+    """Holds a folder against other processes, and says whether it can. The lock ends with its holder, killed or not."""
+    with contextlib.ExitStack() as stack:
+        locked = False
+        if sys.platform != "win32":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                handle = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX)
+                locked = True
+        yield locked
+
+
 def reserve(size: int) -> mmap.mmap:
     """Memory that the system backs only as it is written."""
     if sys.platform == "win32":

@@ -55,16 +55,40 @@ Floats rotating_into(const Floats& pattern, int count) {
   return row;
 }
 
-void check_int8_product(const Floats& weights, const Floats& x, int inputs) {
+// The int8 tile that an int4 one stands for.
+std::vector<uint8_t> expanded(const std::vector<uint8_t>& tile, int groups) {
+  std::vector<uint8_t> codes;
+  for (int panel = 0; panel < 2; ++panel) {
+    for (int group = 0; group < groups; ++group) {
+      Int4Group packed;
+      std::memcpy(&packed, &tile[(2 * group + panel) * sizeof packed], sizeof packed);
+      for (int at = 0; at < kPanelGroupBytes; ++at) {
+        const int line = at / (4 * kPanel), output = at / 4 % kPanel;
+        const Int4Group::Grid grid = packed.grids[output][at % 4 / 2];
+        const int code = grid.base + grid.step * (packed.levels[line / 2][output][at % 4] >> line % 2 * 4 & 15);
+        expect(grid.step <= kLongestStep && code <= UINT8_MAX, "range of an int4 code");
+        codes.push_back(code);
+      }
+    }
+  }
+  return codes;
+}
+
+// Returns the root mean square of the quantised products' errors, over that of the products.
+double check_product(Format format, const Floats& weights, const Floats& x, int inputs) {
   const int rows = x.size() / inputs, groups = pieces(inputs, kGroup);
-  std::vector<uint8_t> tile(kTile * kGroup * groups);
+  std::vector<uint8_t> tile(groups * group_bytes(format));
   std::vector<Group> codes(rows * groups);
   Floats scales(kTile), out(rows * kTile), alone(kTile);
-  for (int c = 0; c < kTile; ++c) scales[c] = kernels.quantise_weights(&weights[c * inputs], inputs, tile.data(), c);
+  for (int c = 0; c < kTile; ++c) {
+    scales[c] = kernels.quantise_weights(&weights[c * inputs], inputs, format, tile.data(), c);
+  }
   for (int r = 0; r < rows; ++r) kernels.quantise_activations(&x[r * inputs], inputs, &codes[r * groups]);
-  kernels.multiply({tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore, out.data(), kTile},
-                   0);
+  kernels.multiply(
+      {format, tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore, out.data(), kTile}, 0);
+  if (format == Format::kInt4) tile = expanded(tile, groups);
 
+  double errors = 0, sizes = 0;
   for (int r = 0; r < rows; ++r) {
     for (int c = 0; c < kTile; ++c) {
       const uint8_t* panel = &tile[c / kPanel * groups * kPanelGroupBytes + c % kPanel * 4];
@@ -74,20 +98,24 @@ void check_int8_product(const Floats& weights, const Floats& x, int inputs) {
         sum += 1.0 * (panel[i / 4 * kPanel * 4 + i % 4] - kCodeOffset) * group.codes[i % kGroup] * group.scale;
       }
       const float *w = &weights[c * inputs], *row = &x[r * inputs];
-      const double lengths = std::sqrt(dot(w, w, inputs) * dot(row, row, inputs));
+      const double lengths = std::sqrt(dot(w, w, inputs) * dot(row, row, inputs)), exact = dot(w, row, inputs);
       expect_near(out[r * kTile + c], sum * scales[c], 2e-6 * lengths, "integer sum");
-      expect_near(out[r * kTile + c], dot(w, row, inputs), 0.02 * lengths, "quantised product");
+      expect_near(out[r * kTile + c], exact, (format == Format::kInt4 ? 0.08 : 0.02) * lengths, "quantised product");
+      errors += std::pow(out[r * kTile + c] - exact, 2);
+      sizes += exact * exact;
     }
+    const Group* row = &codes[r * groups];
     kernels.multiply(
-        {tile.data(), scales.data(), nullptr, &codes[r * groups], 1, inputs, Emit::kStore, alone.data(), kTile}, 0);
+        {Format::kInt8, tile.data(), scales.data(), nullptr, row, 1, inputs, Emit::kStore, alone.data(), kTile}, 0);
     expect(std::equal(alone.begin(), alone.end(), &out[r * kTile]), "bits for a row alone");
   }
+  return std::sqrt(errors / sizes);
 }
 
-void check_int8_products() {
+void check_quantised_products(Format format) {
   for (int rows = 1; rows <= 33; ++rows) {
     const int inputs = rows % 2 ? 64 * (1 + rows % 5) : 9 * rows;
-    check_int8_product(gaussian(kTile * inputs), gaussian(rows * inputs), inputs);
+    check_product(format, gaussian(kTile * inputs), gaussian(rows * inputs), inputs);
   }
   // Weights parallel to the activations are the worst case for 16-bit lanes.
   for (const int period : {1, 2, 3, 4, 8, 16, 32, 64}) {
@@ -97,10 +125,23 @@ void check_int8_products() {
       for (int c = 0; c < kTile; ++c) {
         for (const float value : rotating_into(pattern, 128)) weights.push_back(c % 2 ? value : -value);
       }
-      check_int8_product(weights, Floats(weights.begin(), weights.begin() + 2 * 128), 128);
+      check_product(format, weights, Floats(weights.begin(), weights.begin() + 2 * 128), 128);
     }
   }
-  check_int8_product(gaussian(kTile * 64), Floats(64), 64);
+  check_product(format, gaussian(kTile * 64), Floats(64), 64);
+  check_product(format, Floats(kTile * 64), gaussian(64), 64);
+  check_product(format, gaussian(kTile * 64), gaussian(259 * 64), 64);  // more rows than are summed at once
+
+  // Several stretches of inputs. Q4_0, of as many bits, misses Gaussian weights by 8.6%.
+  const double error = check_product(format, gaussian(kTile * 1100), gaussian(40 * 1100), 1100);
+  expect(error < (format == Format::kInt4 ? 0.08 : 0.02), "size of the rounding error");
+
+  std::vector<uint8_t> tile(2 * group_bytes(format));
+  for (const float broken : {NAN, INFINITY}) {
+    Floats weights = gaussian(128);
+    weights[3] = broken;
+    expect(!std::isfinite(kernels.quantise_weights(weights.data(), 128, format, tile.data(), 0)), "scale of a NaN");
+  }
 }
 
 void check_float_products() {
@@ -110,7 +151,8 @@ void check_float_products() {
       const Floats tile = gaussian(inputs * kTile), bias = gaussian(kTile), x = gaussian(rows * inputs);
       const Floats before = gaussian(rows * width);
       Floats out = before;
-      kernels.multiply({tile.data(), nullptr, bias.data(), x.data(), rows, inputs, emit, out.data(), width}, 0);
+      kernels.multiply(
+          {Format::kFloat32, tile.data(), nullptr, bias.data(), x.data(), rows, inputs, emit, out.data(), width}, 0);
       for (int at = 0; at < rows * width; ++at) {
         const auto column = [&](int c) {
           double sum = bias[c];
@@ -210,7 +252,8 @@ void check_attention(int head_dim, int past, int heads, bool half) {
 }  // namespace
 
 int main() {
-  check_int8_products();
+  check_quantised_products(Format::kInt8);
+  check_quantised_products(Format::kInt4);
   check_float_products();
   check_rows();
   for (const int head_dim : {6, 32, 80}) {

@@ -1,5 +1,6 @@
 """Picks a backend for the user's options and this machine, and sizes its KV cache."""
 
+import contextlib
 import importlib.util
 import shutil
 from pathlib import Path
@@ -7,16 +8,17 @@ from typing import Literal
 
 from unmask import _core, system
 from unmask.backends.interface import PAGE, Backend, pages_for
+from unmask.backends.memory import Footprint, fitting, gigabytes
 from unmask.backends.native.backend import NativeBackend, chosen_kernels
 from unmask.backends.native.denoiser import NativeDenoiser
-from unmask.checkpoint import Checkpoint
+from unmask.checkpoint import Architecture, Checkpoint
 from unmask.checkpoint.denoiser import DenoiserWeights
 from unmask.errors import UnmaskError
 
 BackendName = Literal["auto", "native", "torch"]
-WeightType = Literal["int8", "bfloat16", "float32"]
+WeightType = Literal["int8", "int4", "bfloat16", "float32"]
 
-_WEIGHT_TYPES = {"native": ("int8", "float32"), "torch": ("bfloat16", "float32")}
+_WEIGHT_TYPES = {"native": ("float32", "int8", "int4"), "torch": ("float32", "bfloat16")}
 _MOST_CONTEXTS = 64  # as many as the engine runs at once
 SPARE_PAGES = 3  # for a draft that reaches past the end of the context
 
@@ -24,6 +26,18 @@ SPARE_PAGES = 3  # for a draft that reaches past the end of the context
 def require_torch(purpose: str) -> None:
     if importlib.util.find_spec("torch") is None:
         raise UnmaskError(f"{purpose} needs PyTorch; install it with `pip install torch`.")
+
+
+def admit(architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None) -> None:
+    """Refuses, from its config alone, a model that these options cannot run on this machine."""
+    if _backend_name(architecture, name, device, weights) == "native":
+        _native_footprint(architecture, weights)
+        return
+    memory, place = _torch_memory(device)
+    choices = [Footprint.of(architecture, kind, native=False) for kind in _WEIGHT_TYPES["torch"]]
+    fitting(
+        choices, weights or ("float32" if device == "cpu" or not (device or _has_cuda()) else "bfloat16"), memory, place
+    )
 
 
 def open_backend(
@@ -34,31 +48,58 @@ def open_backend(
     threads: int,
     context: int,
 ) -> Backend:
-    if name == "auto":
-        on_gpu = device != "cpu" and (device is not None or (weights != "int8" and _has_cuda()))
-        name = "torch" if on_gpu or weights == "bfloat16" else "native"
-    if weights is not None and weights not in _WEIGHT_TYPES[name]:
-        raise UnmaskError(f"The {name} backend has no {weights} weights; use {' or '.join(_WEIGHT_TYPES[name])}.")
+    architecture = checkpoint.architecture
 
     def page_count(memory: int, element_bytes: int) -> int:
-        page_bytes = PAGE * checkpoint.architecture.cached_per_token * element_bytes
+        page_bytes = PAGE * architecture.cached_per_token * element_bytes
         return max(SPARE_PAGES + 1, min(memory // page_bytes, _MOST_CONTEXTS * (pages_for(context) + SPARE_PAGES)))
 
-    if name == "torch":
-        require_torch("The torch backend")
+    if _backend_name(architecture, name, device, weights) == "torch":
         from unmask.backends.torch.backend import TorchBackend
 
         return TorchBackend(checkpoint, device, weights, threads, page_count)
-    if device not in (None, "cpu"):
-        raise UnmaskError(f"The native backend runs only on the CPU, not on {device}; use the torch backend.")
-    pages = page_count(system.memory_bytes() // 4, 4 if weights == "float32" else 2)
-    return NativeBackend(checkpoint, weights or "int8", threads, pages)
+
+    memory, footprint = system.memory_bytes(), _native_footprint(architecture, weights)
+    pages = page_count(footprint.cache_bytes(memory), footprint.element)
+    backend = NativeBackend(checkpoint, footprint.weights, threads, pages)
+    if weights is None and footprint.weights == "int4":
+        backend.description += f", as int8 would not fit well in {gigabytes(memory)}"
+    return backend
 
 
 def attach_denoiser(backend: Backend, checkpoint: Checkpoint, path: Path, threads: int) -> None:
     machine = backend.machine if isinstance(backend, NativeBackend) else _core.Machine(chosen_kernels(), threads)
     backend.denoiser = NativeDenoiser(DenoiserWeights.load(path, checkpoint), checkpoint, machine, backend.page_count)
     system.release_freed_memory()
+
+
+def _backend_name(architecture: Architecture, name: BackendName, device: str | None, weights: str | None) -> str:
+    torch_only = architecture.transformers_class is not None
+    if name == "auto":
+        on_gpu = device != "cpu" and (device is not None or (weights not in ("int8", "int4") and _has_cuda()))
+        name = "torch" if torch_only or on_gpu or weights == "bfloat16" else "native"
+    if name == "native" and torch_only:
+        raise UnmaskError(f"The native backend cannot run a {architecture.transformers_class}; use the torch backend.")
+    if weights is not None and weights not in _WEIGHT_TYPES[name]:
+        raise UnmaskError(f"The {name} backend has no {weights} weights; use {' or '.join(_WEIGHT_TYPES[name])}.")
+    if name == "torch":
+        require_torch("This model" if torch_only else "The torch backend")
+    elif device not in (None, "cpu"):
+        raise UnmaskError(f"The native backend runs only on the CPU, not on {device}; use the torch backend.")
+    return name
+
+
+def _native_footprint(architecture: Architecture, weights: str | None) -> Footprint:
+    choices = [Footprint.of(architecture, kind, native=True) for kind in (weights or "int8", "int4")]
+    return fitting(choices, weights, system.memory_bytes(), "this machine")
+
+
+def _torch_memory(device: str | None) -> tuple[int, str]:
+    """How much there is for the weights, and where."""
+    if (device or "cuda").startswith("cuda") and _has_cuda():
+        with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
+            return importlib.import_module("torch").cuda.get_device_properties(device).total_memory, "the GPU"
+    return system.memory_bytes(), "this machine"
 
 
 def _has_cuda() -> bool:

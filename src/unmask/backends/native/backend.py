@@ -21,6 +21,7 @@ _SKIPPED = -2
 # Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
 # Only the AVX2 pair is fitted to timings of these kernels; the others follow from the instructions' throughput.
 _BALANCE = {"avx512-vnni": (16, 4), "avx2": (8, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
+_INT4_SWEEP = 0.7  # the time to read and expand int4 weights, relative to int8 ones
 
 
 def chosen_kernels() -> str:
@@ -33,17 +34,19 @@ def chosen_kernels() -> str:
 
 class NativeBackend(Backend):
     def __init__(self, checkpoint: Checkpoint, weights: str, threads: int, page_count: int) -> None:
-        kernels, int8 = chosen_kernels(), weights == "int8"
+        kernels, quantised = chosen_kernels(), weights != "float32"
         self.architecture = architecture = checkpoint.architecture
         self.description = f"native ({kernels}, {weights}, {threads} thread{'s' * (threads > 1)})"
         free_rows, float_cost = _BALANCE[kernels]
-        self.cost = PassCost.of(architecture, free_rows, *((float_cost, 2) if int8 else (1, 1)))
+        sweep = _INT4_SWEEP if weights == "int4" else 1
+        self.cost = PassCost.of(architecture, free_rows * sweep, *((float_cost, 2 / sweep) if quantised else (1, 1)))
+        self.weights = weights
         self.machine = _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
         self.weight_bytes = sum(tensor.nbytes for tensor in packed.values())
         self._embedding = checkpoint.table("embed.weight")
-        self._stack = Stack(self.machine, architecture, packed, page_count, half=int8)
+        self._stack = Stack(self.machine, architecture, packed, page_count, half=quantised)
         self._norm = packed["norm.weight"]
         self._head = matrix_of(packed, "head", architecture.hidden)
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
@@ -52,7 +55,8 @@ class NativeBackend(Backend):
     def run(self, segments: Sequence[Segment]) -> list[Readout]:
         x = self._embedding[[row.token for segment in segments for row in segment.rows]]
         taps = sorted({layer for segment in segments for layer in segment.taps})
-        states = self._stack.forward(((segment.pages, segment.rows) for segment in segments), x, taps)
+        marks = [mark for segment in segments for mark in _marks(segment)]
+        states = self._stack.forward(((segment.pages, segment.rows) for segment in segments), x, taps, marks)
         picks = self._read(segments, x)
 
         readouts, row, read = [], 0, 0
@@ -115,6 +119,14 @@ class NativeBackend(Backend):
             top = list(zip(tokens[0].tolist(), logprobs[0].tolist(), strict=True))
         scored = None if read.score is None else float(logits[read.score] - log_total)
         return Pick(token, float(logits[token] - log_total), float(entropy), top, scored)
+
+
+def _marks(segment: Segment) -> list[int]:
+    adapted = _core.ADAPTED * segment.adapted
+    marks = [adapted + _core.UNREAD] * len(segment.rows)
+    for read in segment.reads:
+        marks[read.row] = adapted
+    return marks
 
 
 def _steer(logits: Floats, sampling: Sampling, read: Read) -> None:

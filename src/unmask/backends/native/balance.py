@@ -13,8 +13,8 @@ from unmask import _core
 from unmask.backends.interface import causal_rows, pages_for
 from unmask.backends.native.packing import Packer
 from unmask.backends.native.stack import Stack
-from unmask.checkpoint import Checkpoint
-from unmask.storage import Floats
+from unmask.checkpoint import Architecture
+from unmask.storage import Floats, Table
 
 _PROBE_TOKENS = 128
 
@@ -25,35 +25,50 @@ class Balancer:
     Outlier channels belong to the model, not to the text: real text does hardly better.
     """
 
-    def __init__(self, checkpoint: Checkpoint, machine: _core.Machine) -> None:
+    def __init__(self, architecture: Architecture, embedding: Table, machine: _core.Machine) -> None:
         self._machine = machine
-        self._one_layer = dataclasses.replace(checkpoint.architecture, layers=1)
-        common = -(-checkpoint.architecture.vocabulary // 4)  # low ids are the frequent tokens
+        # The probe passes the routed experts by: they would all have to be in memory at once.
+        self._one_layer = dataclasses.replace(architecture, layers=1, experts=None, adapter=None)
+        common = -(-architecture.vocabulary // 4)  # low ids are the frequent tokens
         self._probe = np.random.default_rng(0).integers(0, common, _PROBE_TOKENS).tolist()
-        self._x = checkpoint.table("embed.weight")[self._probe]
+        self._x = embedding[self._probe]
+        self._mlp_gains = self._mlp_scales = np.ones(architecture.hidden, np.float32)
 
     def layer(self, tensors: dict[str, Floats]) -> None:
-        """Rescales the next layer's tensors in place."""
+        """Rescales the next layer's tensors in place, but for its routed experts."""
         before = self._channel_sizes()
         packed = dict(Packer(self._machine, "int8").layer("layers.0", tensors))
+        shape = dataclasses.replace(self._one_layer, mlp=len(tensors["gate.weight"]))
         pages = range(pages_for(_PROBE_TOKENS))
-        stack = Stack(self._machine, self._one_layer, packed, len(pages), half=True)
+        stack = Stack(self._machine, shape, packed, len(pages), half=True)
         stack.forward([(pages, causal_rows(self._probe, 0))], self._x)
 
-        inputs = {"attention_norm": (before, "q k v"), "mlp_norm": ((before + self._channel_sizes()) / 2, "gate up")}
-        reach: dict[str, Floats] = {}
-        for norm, (sizes, names) in inputs.items():
-            gains, matrices = tensors[f"{norm}.weight"], {name: tensors[f"{name}.weight"] for name in names.split()}
-            reach |= {name: _size(matrix * gains, axis=1) for name, matrix in matrices.items()}
-            scales = _scales(sizes * np.abs(gains), _size(np.concatenate(list(matrices.values())), axis=0))
-            gains /= scales
-            for matrix in matrices.values():
-                matrix *= scales
+        def scales_before(norm: str, sizes: Floats, *names: str) -> Floats:
+            readers = np.concatenate([tensors[f"{name}.weight"] for name in names])
+            return _scales(sizes * np.abs(tensors[f"{norm}.weight"]), _size(readers, axis=0))
 
-        # A hidden channel of the MLP is about as large as the product of the two rows that make it.
-        scales = _scales(reach["gate"] * reach["up"], _size(tensors["down.weight"], axis=0))
-        tensors["down.weight"] *= scales
-        tensors["up.weight"] /= scales[:, None]
+        scales = scales_before("attention_norm", before, "q", "k", "v")
+        tensors["attention_norm.weight"] /= scales
+        for name in ("q", "k", "v"):
+            tensors[f"{name}.weight"] *= scales
+
+        self._mlp_gains = tensors["mlp_norm.weight"]
+        self._mlp_scales = scales_before("mlp_norm", (before + self._channel_sizes()) / 2, "gate", "up")
+        tensors["mlp_norm.weight"] = self._mlp_gains / self._mlp_scales
+        if "router.weight" in tensors:
+            tensors["router.weight"] *= self._mlp_scales
+        self.mlp(tensors)
+
+    def mlp(self, tensors: dict[str, Floats]) -> None:
+        """Rescales in place an MLP of the latest layer: its own, or one of its experts."""
+        gate, up, down = (tensors[f"{name}.weight"] for name in ("gate", "up", "down"))
+        # A hidden channel is about as large as the product of the two rows that make it.
+        reach = _size(gate * self._mlp_gains, axis=1) * _size(up * self._mlp_gains, axis=1)
+        scales = _scales(reach, _size(down, axis=0))
+        gate *= self._mlp_scales
+        up *= self._mlp_scales
+        up /= scales[:, None]
+        down *= scales
         if "up.bias" in tensors:
             tensors["up.bias"] /= scales
 

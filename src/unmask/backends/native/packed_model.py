@@ -1,8 +1,10 @@
-"""A model's packed weights: made once, a layer at a time, then only mapped from a cache file."""
+"""A model's packed weights: made once, a layer or an expert at a time, then only mapped from a cache file."""
 
 import contextlib
 import hashlib
 import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 from rich.console import Console
@@ -11,19 +13,41 @@ from rich.progress import track
 from unmask import _core, system
 from unmask.backends.native.balance import Balancer
 from unmask.backends.native.packing import Packed, Packer
-from unmask.checkpoint import Checkpoint
+from unmask.checkpoint import Architecture, Checkpoint
 from unmask.errors import UnmaskError
-from unmask.storage import TensorFile, Tensors, write_tensors
+from unmask.storage import Floats, TensorFile, Tensors, sole_writer, write_tensors
 
 FORMAT_VERSION = "1"  # a file of any other version is packed again
 _HEAD_ROWS_AT_ONCE = 4096
 
 
 def packed_model(checkpoint: Checkpoint, machine: _core.Machine, weights: str) -> Packed:
-    place = hashlib.sha256(bytes(checkpoint.folder.resolve())).hexdigest()[:16]
+    identity = [checkpoint.config.values, checkpoint.fingerprint]
+    tensors = _pack(checkpoint, machine, weights)
+    return cached(checkpoint.folder, checkpoint.files, checkpoint.architecture, identity, weights, tensors)
+
+
+def packed_bytes(architecture: Architecture, weights: str) -> int:
+    """To within the norms, scales and padding."""
+    if weights == "float32":
+        return 4 * architecture.weight_count
+    head = architecture.vocabulary * architecture.hidden
+    return head + (architecture.weight_count - head) * _core.GROUP_BYTES[weights] // (_core.TILE * _core.GROUP)
+
+
+def cached(
+    folder: Path,
+    files: Sequence[TensorFile],
+    shape: Architecture,
+    identity: list[object],
+    weights: str,
+    tensors: Tensors,
+) -> Packed:
+    """What was packed from `files`. `tensors` are drawn on only if those, or `identity`, have changed since."""
+    place = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
     path = system.home() / "packed" / f"{place}-{weights}.safetensors"
-    sources = [(file.path.name, (stat := file.path.stat()).st_size, stat.st_mtime_ns) for file in checkpoint.files]
-    stamp = hashlib.sha256(json.dumps([sources, checkpoint.config.values, checkpoint.fingerprint]).encode())
+    sources = [(file.path.name, (stat := file.path.stat()).st_size, stat.st_mtime_ns) for file in files]
+    stamp = hashlib.sha256(json.dumps([sources, *identity]).encode())
     metadata = {"format": "unmask-packed", "version": FORMAT_VERSION, "source": stamp.hexdigest()}
 
     def mapped() -> Packed | None:
@@ -34,32 +58,58 @@ def packed_model(checkpoint: Checkpoint, machine: _core.Machine, weights: str) -
 
     if packed := mapped():
         return packed
-    header_bytes = 4096 * (checkpoint.architecture.layers + 1)
-    write_tensors(path, _pack(checkpoint, machine, weights), metadata, header_bytes)
+    with sole_writer(path):
+        try:
+            if not mapped():  # by whoever was waited for
+                write_tensors(path, tensors, metadata, header_bytes=4096 * (len(shape.shapes()) // 8 + 1))
+        except UnmaskError:
+            if not mapped():  # without locks another process can finish first, and Windows then keeps its file
+                raise
+        packed = mapped()
     system.release_freed_memory()
-    if packed := mapped():
-        return packed
-    raise UnmaskError(f"{path} changed while it was being packed; start again.")
+    if not packed:
+        raise UnmaskError(f"{path} changed while it was being packed; start again.")
+    return packed
+
+
+def pack_layers(
+    shape: Architecture, read: Callable[[str], Floats], packer: Packer, balancer: Balancer | None
+) -> Tensors:
+    def unrouted(index: int) -> Tensors:
+        names = (name for name in shape.layer_shapes(index) if not name.startswith("experts."))
+        tensors = {name: read(f"layers.{index}.{name}") for name in names}
+        if shape.adapter:
+            tensors["adapter_out.weight"] *= shape.adapter.scale
+        if balancer:
+            balancer.layer(tensors)
+        return packer.layer(f"layers.{index}", tensors)
+
+    def expert(owner: str) -> Tensors:
+        tensors = {name: read(f"{owner}.{name}") for name in ("gate.weight", "up.weight", "down.weight")}
+        if balancer:
+            balancer.mlp(tensors)
+        return packer.mlp(owner, tensors)
+
+    console = Console(stderr=True)
+    for index in track(
+        range(shape.layers), "Packing weights (once)", console=console, transient=True, disable=not console.is_terminal
+    ):
+        yield from unrouted(index)
+        for number in range(shape.experts.count if shape.experts and shape.is_sparse(index) else 0):
+            yield from expert(f"layers.{index}.experts.{number}")
 
 
 def _pack(checkpoint: Checkpoint, machine: _core.Machine, weights: str) -> Tensors:
-    architecture, packer, console = checkpoint.architecture, Packer(machine, weights), Console(stderr=True)
-    balancer = Balancer(checkpoint, machine) if weights == "int8" else None
-    layers = [f"layers.{index}" for index in range(architecture.layers)]
-    for layer in track(
-        layers, "Packing weights (once)", console=console, transient=True, disable=not console.is_terminal
-    ):
-        tensors = {name: checkpoint.read(f"{layer}.{name}") for name in architecture.layer_shapes()}
-        if balancer:
-            balancer.layer(tensors)
-        yield from packer.layer(layer, tensors)
+    shape, packer = checkpoint.architecture, Packer(machine, weights)
+    balancer = None if weights == "float32" else Balancer(shape, checkpoint.table("embed.weight"), machine)
+    yield from pack_layers(shape, checkpoint.read, packer, balancer)
 
     # The head is the largest tensor by far, so it is never held whole in float32.
     gains, first_rows = checkpoint.read("norm.weight"), checkpoint.read("head.weight", 0, _HEAD_ROWS_AT_ONCE)
     scales = balancer.head_scales(gains, first_rows) if balancer else np.ones_like(gains)
     yield "norm.weight", gains / scales
     pieces = [
-        dict(packer.matrix("head", checkpoint.read("head.weight", start, start + _HEAD_ROWS_AT_ONCE) * scales))
-        for start in range(0, architecture.vocabulary, _HEAD_ROWS_AT_ONCE)
+        dict(packer.finer().matrix("head", checkpoint.read("head.weight", start, start + _HEAD_ROWS_AT_ONCE) * scales))
+        for start in range(0, shape.vocabulary, _HEAD_ROWS_AT_ONCE)
     ]
     yield from ((name, np.concatenate([piece[name] for piece in pieces])) for name in pieces[0])

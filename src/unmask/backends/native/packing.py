@@ -1,6 +1,7 @@
 """Lays weights out for the kernels."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,38 +11,54 @@ from unmask import _core
 from unmask.storage import Floats, Tensors
 
 Packed = Mapping[str, NDArray[Any]]
+_Join = Callable[[Sequence[Floats]], Floats]
 
 
 class Packer:
     def __init__(self, machine: _core.Machine, weights: str) -> None:
         self._machine = machine
-        self._int8 = weights == "int8"
+        self._weights = weights
+
+    def finer(self) -> "Packer":
+        """For the few matrices that four bits would harm most."""
+        return Packer(self._machine, "int8") if self._weights == "int4" else self
 
     def matrix(self, name: str, weight: Floats, bias: Floats | None = None) -> Tensors:
         weight = _pad(weight, _core.TILE)
         tile_count, inputs = len(weight) // _core.TILE, weight.shape[1]
-        if self._int8:
-            tiles = np.empty((tile_count, -(-inputs // _core.GROUP), _core.TILE * _core.GROUP), np.uint8)
+        if self._weights == "float32":
+            yield f"{name}.tiles", np.ascontiguousarray(weight.reshape(tile_count, _core.TILE, inputs).swapaxes(1, 2))
+        else:
+            tiles = np.empty((tile_count, -(-inputs // _core.GROUP), _core.GROUP_BYTES[self._weights]), np.uint8)
             scales = np.empty(len(weight), np.float32)
             self._machine.pack(weight, tiles, scales)
             yield from ((f"{name}.tiles", tiles), (f"{name}.scales", scales))
-        else:
-            yield f"{name}.tiles", np.ascontiguousarray(weight.reshape(tile_count, _core.TILE, inputs).swapaxes(1, 2))
         if bias is not None:
             yield f"{name}.bias", _pad(bias, _core.TILE)
 
     def layer(self, layer: str, tensors: Mapping[str, Floats]) -> Tensors:
-        """Fuses and packs the tensors of `Architecture.layer_shapes()`."""
-        fusions: dict[str, tuple[list[str], Callable[[Sequence[Floats]], Floats]]] = {
-            "qkv": (["q", "k", "v"], np.concatenate),
-            "out": (["out"], np.concatenate),
-            "gate_up": (["gate", "up"], interleave),
-            "down": (["down"], np.concatenate),
-        }
-        yield from ((f"{layer}.{name}", tensor) for name, tensor in tensors.items() if "norm" in name)
-        for fused, (parts, join) in fusions.items():
-            bias = join([tensors[f"{part}.bias"] for part in parts]) if f"{parts[0]}.bias" in tensors else None
-            yield from self.matrix(f"{layer}.{fused}", join([tensors[f"{part}.weight"] for part in parts]), bias)
+        """Fuses and packs the tensors of `Architecture.layer_shapes()`, but for the routed experts."""
+        for name, tensor in tensors.items():
+            module = name.removesuffix(".weight")
+            if module == "router":  # a rounding error here would choose another expert
+                yield from Packer(self._machine, "float32").matrix(f"{layer}.{module}", tensor)
+            elif module.startswith("adapter"):
+                yield from self.finer().matrix(f"{layer}.{module}", tensor)
+            elif tensor.ndim == 1 and not name.endswith(".bias"):
+                yield f"{layer}.{name}", tensor
+        yield from self._fused(f"{layer}.qkv", tensors, ["q", "k", "v"], np.concatenate)
+        yield from self._fused(f"{layer}.out", tensors, ["out"])
+        yield from self.mlp(layer, tensors)
+
+    def mlp(self, owner: str, tensors: Mapping[str, Floats]) -> Tensors:
+        yield from self._fused(f"{owner}.gate_up", tensors, ["gate", "up"], interleave)
+        yield from self._fused(f"{owner}.down", tensors, ["down"])
+
+    def _fused(
+        self, name: str, tensors: Mapping[str, Floats], parts: list[str], join: _Join = itemgetter(0)
+    ) -> Tensors:
+        bias = join([tensors[f"{part}.bias"] for part in parts]) if f"{parts[0]}.bias" in tensors else None
+        return self.matrix(name, join([tensors[f"{part}.weight"] for part in parts]), bias)
 
 
 def interleave(gate_and_up: Sequence[Floats]) -> Floats:

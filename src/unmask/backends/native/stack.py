@@ -21,28 +21,23 @@ class Stack:
         element = np.dtype(np.uint16 if half else np.float32)
         self._memory = system.reserve(math.prod(size) * element.itemsize)
         self.cache = np.ndarray(size, element, self._memory)
-        layers = [
-            (
-                packed[f"{layer}.attention_norm.weight"],
-                matrix_of(packed, f"{layer}.qkv", shape.hidden),
-                packed.get(f"{layer}.q_norm.weight"),
-                packed.get(f"{layer}.k_norm.weight"),
-                matrix_of(packed, f"{layer}.out", shape.heads * shape.head_dim),
-                packed[f"{layer}.mlp_norm.weight"],
-                matrix_of(packed, f"{layer}.gate_up", shape.hidden),
-                matrix_of(packed, f"{layer}.down", shape.mlp),
-            )
-            for layer in (f"layers.{index}" for index in range(shape.layers))
-        ]
-        sizes = (shape.hidden, shape.heads, shape.kv_heads, shape.head_dim, shape.mlp)
-        self._core = _core.Transformer(
-            machine, _core.Shape(*sizes, shape.eps, shape.rope.frequencies, shape.rope.scale), layers, self.cache
-        )
+        layers = [_layer(shape, packed, index) for index in range(shape.layers)]
+        sizes = (shape.hidden, shape.heads, shape.kv_heads, shape.head_dim)
+        growth = (shape.query_scaling.beta, shape.query_scaling.span) if shape.query_scaling else (0, 1)
+        core_shape = _core.Shape(*sizes, shape.eps, shape.rope.frequencies, shape.rope.scale, *growth)
+        self._core = _core.Transformer(machine, core_shape, layers, self.cache)
 
-    def forward(self, sequences: Sequences, x: Floats, taps: Sequence[int] = ()) -> Floats:
-        """Runs `x` through the layers in place, and returns the output of the layers in `taps`."""
+    def forward(
+        self, sequences: Sequences, x: Floats, taps: Sequence[int] = (), marks: Sequence[int] | int = 0
+    ) -> Floats:
+        """Runs `x` through the layers in place, and returns the output of the layers in `taps`.
+
+        A row's marks are a sum of `_core.ADAPTED` and `_core.UNREAD`. An unread row of `x` ends as anything.
+        """
         states = np.empty((len(x), len(taps), x.shape[1]), np.float32)
-        self._core.forward(*_flatten(sequences), x, np.array(taps, np.int32), states)
+        rows, pages = _flatten(sequences)
+        rows[:, -1] = marks
+        self._core.forward(rows, pages, x, np.array(taps, np.int32), states)
         return states
 
     def inject(self, sequences: Sequences, keys_and_values: Floats) -> None:
@@ -59,11 +54,38 @@ class Stack:
             system.discard(self._memory, page * self.cache.strides[0], self.cache.strides[0])
 
 
+def _layer(shape: Architecture, packed: Packed, index: int) -> _core.Layer:
+    layer, attended = f"layers.{index}", shape.heads * shape.head_dim
+
+    def matrix(name: str, inputs: int) -> _core.Matrix:
+        return matrix_of(packed, f"{layer}.{name}", inputs)
+
+    def mlp(prefix: str, width: int) -> tuple[_core.Matrix, _core.Matrix]:
+        return matrix(f"{prefix}gate_up", shape.hidden), matrix(f"{prefix}down", width)
+
+    experts = None
+    if (routed := shape.experts) and shape.is_sparse(index):
+        mlps = [mlp(f"experts.{expert}.", routed.mlp) for expert in range(routed.count)]
+        routing = (routed.chosen, routed.groups, routed.chosen_groups, routed.scale)
+        experts = _core.Experts(matrix("router", shape.hidden), packed[f"{layer}.router.preference"], mlps, *routing)
+    return _core.Layer(
+        attention_norm=packed[f"{layer}.attention_norm.weight"],
+        qkv=matrix("qkv", shape.hidden),
+        query_norm=packed.get(f"{layer}.q_norm.weight"),
+        key_norm=packed.get(f"{layer}.k_norm.weight"),
+        out=matrix("out", attended),
+        mlp_norm=packed[f"{layer}.mlp_norm.weight"],
+        mlp=mlp("", shape.mlp_width(index)),
+        adapter=(matrix("adapter_in", attended), matrix("adapter_out", shape.adapter.rank)) if shape.adapter else None,
+        experts=experts,
+    )
+
+
 def _flatten(sequences: Sequences) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
     fields: list[int] = []
     tables: list[int] = []
     for pages, rows in sequences:
         for row in rows:
-            fields += (row.position, row.slot, row.sees, row.also_sees, len(tables))
+            fields += (row.position, row.slot, row.sees, row.also_sees, len(tables), 0)
         tables += pages
-    return np.array(fields, np.int64).reshape(-1, 5), np.array(tables, np.int32)
+    return np.array(fields, np.int64).reshape(-1, 6), np.array(tables, np.int32)
