@@ -48,12 +48,14 @@ def prompted(
     continues: bool,
     *,
     script: Script | None = None,
+    decoder: Callable[[Task], Decoder] | None = None,
     images: Sequence[Image] = (),
     shape: Callable[[], Shape] | None = None,
     ends: Collection[int] = (),
     warnings: Sequence[str] = (),
 ) -> Callable[[Wake], Generation]:
-    """`continues` says that the answer's text follows straight on from the prompt's. `ends` are extra end tokens.
+    """`continues` says that the answer's text follows straight on from the prompt's. `ends` are extra end tokens,
+    and `decoder` stands in for the request's decoding.
 
     All that can be refused, or takes time, happens here rather than at the start.
     """
@@ -107,6 +109,8 @@ def prompted(
             images=images,
             given=settings.model_fields_set,
         )
+        if decoder:
+            return decoder(task)
         return open_decoder(decoding, task, runtime.backend, settings.diffusion, settings.reasoning_effort)
 
     ready = [next_decoder() for _ in range(settings.n)]

@@ -44,7 +44,7 @@ class Logprob:
 @dataclass(frozen=True)
 class FrameToken:
     text: str
-    state: Literal["masked", "drafted", "settled", "corrected"]  # corrected: settled against the draft's last guess
+    state: Literal["given", "masked", "drafted", "settled", "corrected"]  # the last: settled against the draft's guess
     confidence: float | None = None
     settled_in: int | None = None  # the pass; 0 is the prompt's
 
@@ -85,6 +85,7 @@ class Reply:
     tool_calls: Sequence[ToolCall] = ()
     logprobs: Sequence[Logprob] = ()
     prompt_logprobs: Sequence[Logprob] = ()
+    blanks: Sequence[str] = ()  # what `fill` put in each
     reasoning_summary: str | None = None
     warning: str | None = None  # what was asked for but not applied as asked
     others: Sequence["Reply"] = ()  # the rest of `n` answers

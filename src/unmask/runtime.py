@@ -71,6 +71,8 @@ class Runtime:
             return [*lines, "Decoding: plain, one token per pass"]
         if self.decoding == "diffusion":
             return [*lines, "Decoding: diffusion"]
+        if self.checkpoint.architecture.diffusion and not self.denoiser_path:
+            return [*lines, "Decoding: verified, drafting with the model's own denoising"]
         if self.denoiser_path:
             return [*lines, f"Decoding: verified, with the denoiser {self.denoiser_path}"]
         advice = f"A denoiser would make it faster; to get one, run: unmask train {self.source}"

@@ -64,7 +64,7 @@ class Envelope:
             if reply.tool_calls:
                 message["tool_calls"] = [_call(call) for call in reply.tool_calls]
             text = {"message": message} if self._chat else {"text": reply.text}
-            choices.append(self._choice(index, text, reply, reply.finish_reason))
+            choices.append(self._choice(index, text, reply, reply.finish_reason) | _blanks(reply))
         usage = self._usage(replies)
         return {**self._head, "object": self.body.kind, "choices": choices, "usage": usage, **self._closing(replies)}
 
@@ -81,7 +81,7 @@ class Envelope:
             events.append(self._chunk([choice]) | ({"diffusion_meta": _meta(chunk.frame)} if chunk.frame else {}))
         if reply:
             last = self._choice(chunk.index, self._delta(chunk.index, None, ()), Chunk("", []), reply.finish_reason)
-            events.append(self._chunk([last]))
+            events.append(self._chunk([last | _blanks(reply)]))
         return events
 
     def closed(self, events: list[Json], replies: Sequence[Reply]) -> list[Json]:
@@ -158,6 +158,10 @@ class Envelope:
 
 def event(data: Json) -> str:
     return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def _blanks(reply: Reply) -> Json:
+    return {"blanks": reply.blanks} if reply.blanks else {}
 
 
 def _call(call: ToolCall) -> Json:

@@ -1,11 +1,15 @@
 """The form that a request demands of its answer: JSON, a regex, a choice or a grammar."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from unmask.errors import RequestError
 from unmask.request import Json, Settings
 from unmask.steering.schemas import enforceable
+
+
+_FOR_TOOLS = re.compile(r"\$schema|\$id|\$comment|markdownDescription|x-.*")
 
 
 @dataclass(frozen=True)
@@ -50,12 +54,18 @@ def json_rule(schema: Json) -> str:
     return f"%json {json.dumps(schema | {'x-guidance': spacing})}"
 
 
+def shown(schema: Json) -> str:
+    """For the model to read, without what only validators and editors need: every token of it costs time."""
+
+    def trimmed(pairs: list[tuple[str, object]]) -> Json:
+        return {key: value for key, value in pairs if not (_FOR_TOOLS.fullmatch(key) and isinstance(value, str))}
+
+    return json.dumps(json.loads(json.dumps(schema), object_pairs_hook=trimmed), ensure_ascii=False)
+
+
 def _json_format(param: str, schema: Json, description: str = "") -> Format:
     narrowed, warning = enforceable(schema, param)
-    shown = json.dumps(
-        {key: value for key, value in schema.items() if key not in ("$schema", "$id")}, ensure_ascii=False
-    )
-    instruction = f"Answer with JSON that follows this schema. {description}".strip() + f"\n{shown}"
+    instruction = f"Answer with JSON that follows this schema. {description}".strip() + f"\n{shown(schema)}"
     return Format(param, f"start: {json_rule(narrowed)}", instruction, is_json=True, warning=warning)
 
 

@@ -30,7 +30,7 @@ _SHAPES: dict[str, type | tuple[type, ...]] = {
 
 
 class Unenforceable(Exception):
-    """Its text completes the sentence "The schema ...". """
+    """Its text completes the sentence "The schema ..."."""
 
 
 class TooComplex(Unenforceable):

@@ -69,7 +69,9 @@ class _Narrowing:
             if keyword in read:
                 raise Unenforceable(f"uses {keyword}, which cannot be enforced")
         joined = sum(len(read[key]) if key == "allOf" else 1 for key in ("$ref", *_IN_PLACE) if key in read)
-        hands_down = close and joined == 1 and not any(key in read for key in (*_ABOUT_OBJECTS, "unevaluatedProperties"))
+        hands_down = (
+            close and joined == 1 and not any(key in read for key in (*_ABOUT_OBJECTS, "unevaluatedProperties"))
+        )
 
         narrowed = {key: read[key] for key in (*_KEPT, "enum") if key in read}
         narrowed |= self._scalars(read) | self._array(read, depth + 1)
@@ -133,7 +135,10 @@ class _Narrowing:
             yield "if", [{"allOf": way} for way in ways]
         for keyword in _DEPENDENCIES:
             for name, needed in read.get(keyword, {}).items():
-                yield None, [{"properties": {name: False}}, {"required": needed} if isinstance(needed, list) else needed]
+                yield (
+                    None,
+                    [{"properties": {name: False}}, {"required": needed} if isinstance(needed, list) else needed],
+                )
 
     def _scalars(self, read: Json) -> Json:
         narrowed = {}
@@ -153,7 +158,7 @@ class _Narrowing:
             first, rest = rest, read.get("additionalItems", True)
         narrowed: Json = {}
         least = read.get("minItems", 0)
-        if "contains" in read and (count := min(read.get("minContains", 1), 64 + 1)) > 0:
+        if "contains" in read and (count := read.get("minContains", 1)) > 0:
             if count > 64:
                 raise Unenforceable("uses a minContains over 64, which cannot be enforced")
             padded = [*first, *[rest] * (count - len(first))]
@@ -191,7 +196,9 @@ class _Narrowing:
         if properties:
             narrowed["properties"] = {name: self._walk(own, inner, depth) for name, own in properties.items()}
         if patterns:
-            walked = {_regular(key, "patternProperties"): self._walk(own, inner, depth) for key, own in patterns.items()}
+            walked = {
+                _regular(key, "patternProperties"): self._walk(own, inner, depth) for key, own in patterns.items()
+            }
             narrowed["patternProperties"] = walked
         if others is not None:
             narrowed["additionalProperties"] = self._walk(others, inner, depth)
@@ -204,8 +211,14 @@ class _Narrowing:
         wants_others = ("patternProperties", "propertyNames", "dependentSchemas", "enum", "const")
         for part in parts:
             dependencies = [*part.get("dependencies", {}).values(), *part.get("dependentRequired", {}).values()]
-            plain = all(isinstance(needed, list) and all(name in list(own) for name in needed) for needed in dependencies)
-            if part.get("additionalProperties", False) is not False or any(key in part for key in wants_others) or not plain:
+            plain = all(
+                isinstance(needed, list) and all(name in list(own) for name in needed) for needed in dependencies
+            )
+            if (
+                part.get("additionalProperties", False) is not False
+                or any(key in part for key in wants_others)
+                or not plain
+            ):
                 return own, None
         declared = {name: True for part in parts for name in part.get("properties", {})}
         required = {name: True for part in parts for name in part.get("required", [])}
@@ -225,7 +238,11 @@ class _Narrowing:
         if others is False or not names:
             return properties, {}, others
         if names.keys() == {"enum"}:
-            return properties | {n: value for n in names["enum"] if isinstance(n, str) and n not in properties}, {}, False
+            return (
+                properties | {n: value for n in names["enum"] if isinstance(n, str) and n not in properties},
+                {},
+                False,
+            )
         if names.keys() <= {"minLength", "maxLength"}:
             names = {"pattern": f"^.{{{names.get('minLength', 0)},{names.get('maxLength', '')}}}$"}
         if names.keys() == {"pattern"} and not properties:

@@ -28,8 +28,8 @@ def failures(document: Document, schema: Any, depth: int = 0) -> Iterator[Json]:
     if others := [name for name in TYPES if name not in _widened(_types(read))]:
         yield {"type": others}
     if (values := _values(read)) is not None:
-        if flags := [flag for flag in (True, False) if any(value is (not flag) for value in values)]:
-            yield from [{"const": flags[0]}] if len(flags) == 1 else []
+        if len(flags := {value for value in values if isinstance(value, bool)}) == 1:
+            yield {"const": not flags.pop()}
         if texts := {value for value in values if isinstance(value, str)}:
             yield {"type": "string", "pattern": f"^(?:{_none_of(texts)})$"}
     for key, opposite in _BOUNDS.items():
@@ -89,7 +89,9 @@ def _values(schema: Json) -> list[Any] | None:
 def _types(schema: Json) -> set[str]:
     kinds = {type(None): "null", bool: "boolean", str: "string", list: "array", dict: "object"}
     values = _values(schema)
-    return set(listed(schema.get("type", list(TYPES))) if values is None else (kinds.get(type(v), "number") for v in values))
+    return set(
+        listed(schema.get("type", list(TYPES))) if values is None else (kinds.get(type(v), "number") for v in values)
+    )
 
 
 def _widened(types: set[str]) -> set[str]:
