@@ -1,8 +1,9 @@
 """A checkpoint's config.json, read with its values checked."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from unmask.errors import UnmaskError
 
@@ -13,16 +14,31 @@ _LARGEST_SIZE = 1 << 24
 class Config:
     values: dict[str, Any]
     origin: str  # names the file in messages
+    spellings: Mapping[str, str] = field(default_factory=dict)  # the file's own names for the usual keys
+
+    @property
+    def architecture(self) -> str:
+        match self.get("architectures"):
+            case [str(name), *_]:
+                return name
+        return f"{str(self.get('model_type', 'unnamed')).capitalize()}ForCausalLM"
+
+    def spelt(self, **spellings: str) -> Self:
+        return replace(self, spellings=spellings)
+
+    def with_defaults(self, **defaults: object) -> Self:
+        """What a family's own code assumes where its file is silent."""
+        return replace(self, values=self.values | {k: v for k, v in defaults.items() if self.values.get(k) is None})
 
     def get(self, key: str, default: Any = None) -> Any:
         """The value, with null counting as absent."""
-        value = self.values.get(key)
+        value = self.values.get(self.spellings.get(key, key))
         return default if value is None else value
 
-    def size(self, key: str, default: int | None = None) -> int:
+    def size(self, key: str, default: int | None = None, least: int = 1, most: int = _LARGEST_SIZE) -> int:
         value = self.get(key, default)
-        if type(value) is not int or not 0 < value <= _LARGEST_SIZE:
-            raise self.wrong(key, f"a whole number from 1 to {_LARGEST_SIZE}")
+        if type(value) is not int or not least <= value <= most:
+            raise self.wrong(key, f"a whole number from {least} to {most}")
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -43,11 +59,13 @@ class Config:
             raise self.unsupported(key)
 
     def unsupported(self, key: str) -> UnmaskError:
+        key = self.spellings.get(key, key)
         return UnmaskError(
             f"{self.origin} sets {key} to {self.values[key]!r:.80}, which unmask does not implement; "
             "choose a checkpoint without it."
         )
 
     def wrong(self, key: str, expected: str) -> UnmaskError:
+        key = self.spellings.get(key, key)
         found = f"sets {key} to {self.values[key]!r:.80}" if key in self.values else f"has no {key}"
         return UnmaskError(f"{self.origin} {found}, but it must be {expected}; repair the file.")

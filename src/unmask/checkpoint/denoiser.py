@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unmask import system
-from unmask.checkpoint import hub
+from unmask.checkpoint import dflash, hub
 from unmask.checkpoint.architecture import Architecture, Rope, Shapes
 from unmask.checkpoint.reader import Checkpoint
 from unmask.checkpoint.rope import base_frequencies
@@ -164,11 +164,22 @@ def trained_folder(checkpoint: Checkpoint) -> Path:
 
 
 def find_denoiser(checkpoint: Checkpoint, source: str | Path | None = None) -> Path | None:
-    """The named one; else the user's own for this model; else a bundled one. The name "none" means no denoiser."""
-    if source == "none":
+    """The named one; else the user's own for this model; else a bundled one. The name "none" means no denoiser.
+
+    The answer is a file of our own format, or a DFlash checkpoint's folder.
+    """
+    diffusion = checkpoint.architecture.diffusion
+    can_verify = diffusion is None or diffusion.autoregressive
+    if source == "none" or (source is None and not can_verify):
         return None
+    if not can_verify:
+        raise UnmaskError(f"{checkpoint.name} is a diffusion model, which cannot check a denoiser's drafts; name none.")
     if source is not None:
-        return hub.single_file(source, FILE_NAME)
+        path = hub.single_file(source, FILE_NAME, "config.json")
+        if path.name not in ("config.json", "model.safetensors") or not path.with_name("config.json").exists():
+            return path
+        on_hub = not Path(source).expanduser().exists()
+        return dflash.DFlash(path.parent, checkpoint, str(source) if on_hub else None).folder
     if (trained := trained_folder(checkpoint) / FILE_NAME).exists():
         return trained
     bundled = sorted(_BUNDLED.glob(f"*/{FILE_NAME}"))

@@ -3,17 +3,16 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unmask.checkpoint.config import Config
-from unmask.checkpoint.families import read_layout
+from unmask.checkpoint.families import SMALL_FILES, family_of
 from unmask.errors import UnmaskError
 from unmask.storage import read_json
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
-_SMALL_FILES = ["generation_config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", _INDEX]
 
 
 def is_folder(source: str | Path) -> bool:
@@ -21,7 +20,7 @@ def is_folder(source: str | Path) -> bool:
 
 
 def model_folder(source: str | Path) -> Path:
-    """The folder that holds a model. The network is used only if the cache lacks one of its files."""
+    """The folder that holds all of a model but, so far, its weights. A model that is cached whole needs no network."""
     if is_folder(source):
         folder = Path(source).expanduser()
         if not (folder / "config.json").is_file():
@@ -33,28 +32,43 @@ def model_folder(source: str | Path) -> Path:
 
         if (config := _cached(name, "config.json")) and _is_complete(config.parent):
             return config.parent
-        config = _download(name, "config.json")
-        read_layout(Config(read_json(config), f"The config of {name}"))  # refuse before the long download
-        # The weights come last: their presence then shows that every small file is there too.
-        snapshot_download(name, allow_patterns=_SMALL_FILES)
-        return Path(snapshot_download(name, allow_patterns=_weight_names(config.parent)))
+        family_of(Config(read_json(_download(name, "config.json")), f"The config of {name}"))
+        return Path(snapshot_download(name, allow_patterns=["config.json", _INDEX, *SMALL_FILES]))
 
 
-def single_file(source: str | Path, file_name: str) -> Path:
-    """A file that is named directly, by its folder, or by its hub repository."""
+def single_file(source: str | Path, *file_names: str) -> Path:
+    """A file that is named directly, or the first of `file_names` that a folder or a hub repository holds."""
     if is_folder(source):
-        return Path(source).expanduser() / file_name
+        paths = [Path(source).expanduser() / file_name for file_name in file_names]
+        return next((path for path in paths if path.exists()), paths[0])
     if os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113
         return Path(path)
-    with _explained(str(source)):
-        return _cached(str(source), file_name) or _download(str(source), file_name)
+    name = str(source)
+    with _explained(name):
+        from huggingface_hub.errors import EntryNotFoundError
+
+        if cached := next(filter(None, (_cached(name, file_name) for file_name in file_names)), None):
+            return cached
+        for file_name in file_names[:-1]:
+            with contextlib.suppress(EntryNotFoundError):
+                return _download(name, file_name)
+        return _download(name, file_names[-1])
 
 
-def weight_files(folder: Path) -> list[Path]:
+def weight_files(source: str | Path, folder: Path, beside: Sequence[str] = ()) -> list[Path]:
+    """The weights in a model's folder, downloaded if need be. `beside` are further files that its family reads."""
     names = _weight_names(folder)
+    if not is_folder(source):
+        with _explained(str(source)):
+            from huggingface_hub import snapshot_download
+
+            # The main weights come last: their presence then shows that every other file is there too.
+            for group in (beside, names):
+                if missing := [name for name in group if not (folder / name).exists()]:
+                    snapshot_download(str(source), revision=folder.name, allow_patterns=missing)
     if names == [_WEIGHTS] and not (folder / _WEIGHTS).exists():
-        raise UnmaskError(f"{folder} holds no {_WEIGHTS}; pickled weights are never opened, so convert them first.")
-    return [folder / name for name in names]
+        raise UnmaskError(f"{source} holds no {_WEIGHTS}; pickled weights are never opened, so convert them first.")
+    return [folder / name for name in (*names, *beside)]
 
 
 def _weight_names(folder: Path) -> list[str]:
@@ -67,7 +81,8 @@ def _weight_names(folder: Path) -> list[str]:
 
 
 def _is_complete(folder: Path) -> bool:
-    return all((folder / name).exists() for name in ["tokenizer.json", "tokenizer_config.json", *_weight_names(folder)])
+    has_tokenizer = (folder / "tokenizer.json").exists() or (folder / "merges.txt").exists()
+    return has_tokenizer and all((folder / name).exists() for name in ["tokenizer_config.json", *_weight_names(folder)])
 
 
 def _cached(name: str, file_name: str) -> Path | None:

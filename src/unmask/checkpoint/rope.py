@@ -16,15 +16,21 @@ def base_frequencies(theta: float, dimensions: int) -> Floats:
     return np.reciprocal(np.power(theta, exponents.astype(np.float64)).astype(np.float32))
 
 
-def read_rope(config: Config, head_dim: int) -> tuple[Rope, int]:
-    """The rotary embedding, and the longest context that it is meant for."""
-    rope = config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+def rope_section(config: Config) -> Config:
+    return config.section("rope_scaling" if config.get("rope_scaling") else "rope_parameters")
+
+
+def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, int]:
+    """The rotary embedding of the leading `share` of a head, and the longest context that it is meant for."""
+    rope, turned = rope_section(config), int(head_dim * share)
     for section in (config, rope):
-        section.expect("partial_rotary_factor", 1)
+        section.expect("partial_rotary_factor", share)
+    if turned % 2 or not 0 < turned <= head_dim:
+        raise config.wrong("partial_rotary_factor", "a share of head_dim that is an even number")
     config.expect("rope_interleaved", False)
     theta = rope.number("rope_theta", config.number("rope_theta", 10000))
     context = config.size("max_position_embeddings", 2048)
-    frequencies, scale = base_frequencies(theta, head_dim), 1.0
+    frequencies, scale = base_frequencies(theta, turned), 1.0
 
     kind_key = "rope_type" if rope.get("rope_type") else "type"
     match rope.get(kind_key, "default"):
@@ -39,7 +45,7 @@ def read_rope(config: Config, head_dim: int) -> tuple[Rope, int]:
         case "yarn":
             original = rope.size("original_max_position_embeddings", context)
             factor = rope.number("factor", context / original)
-            frequencies = _stretch(frequencies, factor, _yarn_ramp(rope, theta, head_dim, original))
+            frequencies = _stretch(frequencies, factor, _yarn_ramp(rope, theta, turned, original))
             scale, context = _yarn_scale(rope, factor), max(context, int(original * factor))
         case _:
             raise rope.unsupported(kind_key)

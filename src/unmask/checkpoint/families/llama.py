@@ -1,10 +1,16 @@
 """Llama 2 and 3, SmolLM2 and their kin."""
 
+from unmask.checkpoint.architecture import Architecture
 from unmask.checkpoint.config import Config
-from unmask.checkpoint.families.layout import Layout, usual_layout
+from unmask.checkpoint.families.layout import Layout, usual_architecture, usual_layout
+from unmask.checkpoint.families.source import Source
 
 
-def layout(config: Config) -> Layout:
+def architecture(config: Config) -> Architecture:
     attention = ["q", "k", "v", "out"] if config.get("attention_bias") else []
     mlp = ["gate", "up", "down"] if config.get("mlp_bias") else []
-    return usual_layout(config, biased=attention + mlp)
+    return usual_architecture(config, biased=attention + mlp)
+
+
+def layout(source: Source) -> Layout:
+    return usual_layout(source.config, architecture(source.config))

@@ -1,9 +1,15 @@
 """Qwen 3. Queries and keys are normed per head, and a head's size does not follow from the model's width."""
 
+from unmask.checkpoint.architecture import Architecture
 from unmask.checkpoint.config import Config
-from unmask.checkpoint.families.layout import Layout, usual_layout
+from unmask.checkpoint.families.layout import Layout, usual_architecture, usual_layout
+from unmask.checkpoint.families.source import Source
 
 
-def layout(config: Config) -> Layout:
+def architecture(config: Config) -> Architecture:
     biased = ["q", "k", "v", "out"] if config.get("attention_bias") else []
-    return usual_layout(config, biased=biased, qk_norm=True, default_head_dim=128)
+    return usual_architecture(config.with_defaults(head_dim=128), biased=biased, qk_norm=True)
+
+
+def layout(source: Source) -> Layout:
+    return usual_layout(source.config, architecture(source.config))
