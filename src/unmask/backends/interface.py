@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unmask import _core
 from unmask.backends.cost import PassCost
 from unmask.checkpoint import Architecture
+from unmask.errors import RequestError
 from unmask.storage import Floats
 
 PAGE = _core.PAGE  # slots per page of the KV cache, on every backend
@@ -179,6 +180,10 @@ class Backend(ABC):
         self._copy_page(source, target)
         if self.denoiser:
             self.denoiser.copy_page(source, target)
+
+    def place_images(self, tokens: Sequence[int], urls: Sequence[str]) -> tuple[list[int], list[Image]]:
+        """Decodes a prompt's data URLs, and widens the token that stands for each to as many as it needs."""
+        raise RequestError("This model takes no images; send only text.", "messages")
 
     def empty_pages(self, pages: Sequence[int]) -> None:
         """Says that these pages' contents are no longer needed, so that their memory can go back to the system."""

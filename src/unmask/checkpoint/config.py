@@ -1,6 +1,5 @@
 """A checkpoint's config.json, read with its values checked."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 from unmask.errors import UnmaskError
 
 _LARGEST_SIZE = 1 << 24
+_LARGEST_NUMBER = 1e30  # within float32
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Config:
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
+        if type(value) not in (int, float) or not 0 < value < _LARGEST_NUMBER:
             raise self.wrong(key, "a positive number")
         return float(value)
 

@@ -1,4 +1,4 @@
-"""A published DFlash denoiser: Qwen 3 layers that attend to the model's hidden states, and borrow its embedding and head."""
+"""A published DFlash denoiser: Qwen 3 layers that attend to a model's states, and borrow its embedding and head."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -28,6 +28,7 @@ class StoredTensors:
         self.name = name
         self.architecture = layout.architecture
         self.files = [TensorFile(path) for path in paths]
+        self.names = list(layout.places)
         self._layout = layout
         self._file_of = {stored: file for file in self.files for stored in file}
         self._check()

@@ -58,7 +58,9 @@ class Vocabulary:
                 # Where the two spell an id differently, as SDAR's do, transformers goes by the config.
                 listed = {at: {"content": t} for t, at in optional_json(self._folder / "added_tokens.json").items()}
                 listed |= {int(at): token for at, token in self._settings.get("added_tokens_decoder", {}).items()}
-            return [_PLAIN_TOKEN | t | {"id": int(at), "content": str(t["content"])} for at, t in sorted(listed.items())]
+            return [
+                _PLAIN_TOKEN | t | {"id": int(at), "content": str(t["content"])} for at, t in sorted(listed.items())
+            ]
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UnmaskError(f"The tokenizer in {self._folder} lists its added tokens wrongly; {_REMEDY}.") from error
 

@@ -1,1 +1,31 @@
-"""The PyTorch backend, for GPUs. Its layer functions also serve training."""
+"""The PyTorch backends, for GPUs and for networks that only transformers runs. Their layers also serve training."""
+
+import importlib.util
+from collections.abc import Callable
+
+from unmask.backends.interface import Backend
+from unmask.checkpoint import Checkpoint
+from unmask.errors import UnmaskError
+
+PageCount = Callable[[int, int], int]  # from the memory that is free for the cache, and an element's size
+
+
+def open_torch(
+    checkpoint: Checkpoint, device: str | None, weights: str | None, threads: int, page_count: PageCount
+) -> Backend:
+    """Imports only what the checkpoint needs: transformers takes seconds."""
+    architecture, arguments = checkpoint.architecture, (checkpoint, device, weights, threads, page_count)
+    if architecture.transformers_class is None:
+        from unmask.backends.torch.backend import TorchBackend
+
+        return TorchBackend(*arguments)
+    for module, package in [("transformers", "transformers"), *[("PIL", "pillow")] * architecture.takes_images]:
+        if importlib.util.find_spec(module) is None:
+            raise UnmaskError(f"{checkpoint.name} needs {package}; install it with `pip install {package}`.")
+    if architecture.takes_images:
+        from unmask.backends.torch.diffusion_gemma import GemmaBackend
+
+        return GemmaBackend(*arguments)
+    from unmask.backends.torch.masked_lm import MaskedBackend
+
+    return MaskedBackend(*arguments)

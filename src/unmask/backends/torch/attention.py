@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,45 +19,66 @@ def places(pages: Sequence[int], slots: Sequence[int] | NDArray[np.int64]) -> ND
     return np.asarray(pages, np.int64)[page] * PAGE + offset
 
 
+def copy_page(cache: Tensor, source: int, target: int) -> None:
+    by_page = cache.unflatten(2, (-1, PAGE))
+    by_page[:, :, target] = by_page[:, :, source]
+
+
+class _Member(NamedTuple):
+    first_row: int
+    pages: Sequence[int]
+    limits: NDArray[np.int64]  # for each row: the earliest slot that it sees, `sees` and `also_sees`
+    slots: range  # all that its rows see
+
+
 class PagedAttention:
     """Segments of about the same size are padded into one call, so that a GPU runs few kernels."""
 
-    def __init__(self, segments: Sequence[Segment], cache: Tensor) -> None:
+    def __init__(
+        self,
+        segments: Sequence[Segment],
+        cache: Tensor | Sequence[Tensor],
+        device: torch.device,
+        earliest: Sequence[Sequence[int]] | None = None,
+    ) -> None:
+        """`cache[layer]` is [keys or values, place, head, element]. `earliest` hides each row's older slots."""
         self._cache = cache
-        alike: dict[tuple[int, int], list[tuple[int, Segment, int]]] = defaultdict(list)
+        alike: dict[tuple[int, int], list[_Member]] = defaultdict(list)
         first = 0
-        for segment in segments:
-            end = max(row.sees + row.also_sees.bit_length() for row in segment.rows)
-            alike[len(segment.rows).bit_length(), end.bit_length()].append((first, segment, end))
-            first += len(segment.rows)
-        groups = [_padded(members) for members in alike.values()]
-        self._groups = [[self._on_device(array) for array in group] for group in groups]
+        for index, segment in enumerate(segments):
+            limits = np.array([(0, row.sees, row.also_sees) for row in segment.rows], np.int64)
+            if earliest:
+                limits[:, 0] = np.maximum(earliest[index], 0)
+            slots = range(limits[:, 0].min(), max(row.sees + row.also_sees.bit_length() for row in segment.rows))
+            alike[len(limits).bit_length(), len(slots).bit_length()].append(
+                _Member(first, segment.pages, limits, slots)
+            )
+            first += len(limits)
+        self._groups = [[torch.from_numpy(part).to(device) for part in _padded(group)] for group in alike.values()]
         written = [places(segment.pages, [row.slot for row in segment.rows]) for segment in segments]
-        self._written = self._on_device(np.concatenate(written))
+        self._written = torch.from_numpy(np.concatenate(written)).to(device)
 
-    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None = None) -> Tensor:
         cached_keys, cached_values = self._cache[layer]
         cached_keys[self._written], cached_values[self._written] = keys, values
         out = torch.empty_like(queries)
         for rows, slots, visible in self._groups:
             q, k, v = (part.transpose(1, 2) for part in (queries[rows], cached_keys[slots], cached_values[slots]))
-            attended = functional.scaled_dot_product_attention(q, k, v, attn_mask=visible[:, None], enable_gqa=True)
+            attended = functional.scaled_dot_product_attention(q, k, v, visible[:, None], scale=scale, enable_gqa=True)
             out[rows] = attended.transpose(1, 2)
         return out
 
-    def _on_device(self, array: NDArray[np.generic]) -> Tensor:
-        return torch.from_numpy(array).to(self._cache.device)
 
-
-def _padded(members: Sequence[tuple[int, Segment, int]]) -> list[NDArray[np.generic]]:
+def _padded(members: Sequence[_Member]) -> list[NDArray[np.generic]]:
     """Rows, cache places and visibility. Padding repeats the last row and the last slot, so it reads nothing stale."""
-    queries = np.arange(max(len(segment.rows) for _, segment, _ in members))
-    keys = np.arange(max(end for _, _, end in members))
+    queries = np.arange(max(len(member.limits) for member in members))
+    offsets = np.arange(max(len(member.slots) for member in members))
     rows, slots, visible = [], [], []
-    for first, segment, end in members:
-        own = np.minimum(queries, len(segment.rows) - 1)
-        sees, also_sees = np.array([(row.sees, row.also_sees) for row in segment.rows], np.int64)[own].T[..., None]
-        rows.append(first + own)
-        slots.append(places(segment.pages, np.minimum(keys, end - 1)))
-        visible.append((keys < sees) | (also_sees >> np.clip(keys - sees, 0, 63) & 1).astype(bool))
+    for member in members:
+        own, keys = np.minimum(queries, len(member.limits) - 1), member.slots.start + offsets
+        earliest, sees, also_sees = member.limits[own].T[..., None]
+        rows.append(member.first_row + own)
+        slots.append(places(member.pages, np.minimum(keys, member.slots[-1])))
+        named = (also_sees >> np.clip(keys - sees, 0, 63) & 1).astype(bool)
+        visible.append(((keys < sees) | named) & (keys >= earliest))
     return [np.stack(rows), np.stack(slots), np.stack(visible)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unmask.backends.interface import Pick, Read, Segment
+from unmask.backends.interface import Pick, Read, Sampling, Segment
 
 _COLDEST = 1e-6  # anything colder is greedy
 
@@ -29,14 +29,17 @@ def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
 def read_logits(logits: Tensor, reads: Sequence[tuple[Segment, Read]], top: int) -> Tensor:
     """Per row: pick, log-probability, entropy, the named token's score, `top` tokens and their log-probabilities."""
     device = logits.device
-    for row, (_, read) in zip(logits, reads, strict=True):
+    for row, (segment, read) in zip(logits, reads, strict=True):
+        if len(read.repeated) and (penalty := segment.sampling.repetition_penalty) != 1:
+            seen = row[repeated := list(read.repeated)]
+            row[repeated] = torch.where(seen > 0, seen / penalty, seen * penalty)
         if read.bias:
             row[list(read.bias)] += torch.tensor(list(read.bias.values()), device=device)
         if read.allowed is not None:
             row.masked_fill_(~torch.from_numpy(read.allowed).to(device), -math.inf)
 
-    logprobs = logits.log_softmax(dim=1)
-    picks = _draw(logits, reads)[:, None]
+    picks, described = _draw(logits, reads)
+    picks, logprobs = picks[:, None], described.log_softmax(dim=1)
     entropy = torch.special.entr(logprobs.exp()).sum(dim=1, keepdim=True)
     named = torch.tensor([[read.score or 0] for _, read in reads], device=device)
     best = logprobs.topk(top, dim=1)
@@ -52,23 +55,38 @@ def pick_from(row: list[float], segment: Segment, read: Read) -> Pick:
     return Pick(int(token), logprob, entropy, top, None if read.score is None else scored)
 
 
-def _draw(logits: Tensor, reads: Sequence[tuple[Segment, Read]]) -> Tensor:
-    samplings, vocabulary, device = [segment.sampling for segment, _ in reads], logits.shape[1], logits.device
-    if all(sampling.temperature < _COLDEST for sampling in samplings):
-        return logits.argmax(dim=1)
-    settings = [(s.temperature, min(s.top_k, vocabulary) or vocabulary, s.top_p) for s in samplings]
-    temperature, top_k, top_p = torch.tensor(settings, dtype=torch.float32, device=device).split(1, dim=1)
-    scaled = (logits - logits.amax(dim=1, keepdim=True)) / temperature.clamp(min=_COLDEST)
-
-    if any(k < vocabulary or p < 1 for _, k, p in settings):
+def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
+    """The logits that each row draws from: divided by its temperature unless it is greedy, then filtered."""
+    vocabulary, device = logits.shape[1], logits.device
+    settings = [
+        (s.temperature if s.temperature >= _COLDEST else 1, s.min_p, min(s.top_k, vocabulary) or vocabulary, s.top_p)
+        for s in samplings
+    ]
+    temperature, min_p, top_k, top_p = torch.tensor(settings, dtype=torch.float32, device=device).split(1, dim=1)
+    scaled = (logits - logits.amax(dim=1, keepdim=True)) / temperature
+    if any(sampling.min_p for sampling in samplings):
+        scaled = scaled.masked_fill(scaled < min_p.log(), -math.inf)
+    if any(k < vocabulary or p < 1 for _, _, k, p in settings):
         ordered = scaled.sort(dim=1, descending=True).values
         within_k = torch.arange(vocabulary, device=device) < top_k
         mass = ordered.masked_fill(~within_k, -math.inf).softmax(dim=1).cumsum(dim=1)
         last = (within_k & ((mass < top_p) | (top_p >= 1))).sum(dim=1, keepdim=True).minimum(top_k.long() - 1)
         scaled = scaled.masked_fill(scaled < ordered.gather(1, last), -math.inf)
+    return scaled
 
-    keys = torch.tensor([_signed(read.key) for _, read in reads], device=device)
-    return (scaled + gumbel(keys, vocabulary) * (temperature >= _COLDEST)).argmax(dim=1)
+
+def _draw(logits: Tensor, reads: Sequence[tuple[Segment, Read]]) -> tuple[Tensor, Tensor]:
+    """Each row's pick, and the logits that its Pick is to describe."""
+    samplings, device = [segment.sampling for segment, _ in reads], logits.device
+    flags = [(sampling.temperature >= _COLDEST, sampling.shaped) for sampling in samplings]
+    if not any(map(any, flags)):
+        return logits.argmax(dim=1), logits
+    scaled, (warm, shaped) = tempered(logits, samplings), torch.tensor(flags, device=device).split(1, dim=1)
+    described = torch.where(shaped, scaled, logits)
+    if any(is_warm for is_warm, _ in flags):
+        keys = torch.tensor([_signed(read.key) for _, read in reads], device=device)
+        scaled = scaled + gumbel(keys, logits.shape[1]) * warm
+    return scaled.argmax(dim=1), described
 
 
 def _signed(bits: int) -> int:

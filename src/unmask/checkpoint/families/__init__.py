@@ -55,7 +55,9 @@ def family_of(config: Config) -> Family:
         raise UnmaskError(f"{config.origin} describes pre-quantised weights; use the model's original checkpoint.")
     name = config.architecture
     if name == "DFlashDraftModel":
-        raise UnmaskError(f"{config.origin} describes a denoiser; pass it as --denoiser, beside the model that it fits.")
+        raise UnmaskError(
+            f"{config.origin} describes a denoiser; pass it as --denoiser, beside the model that it fits."
+        )
     if name not in FAMILIES:
         raise UnmaskError(
             f"{config.origin} describes an unsupported architecture, {name:.80} "

@@ -1,4 +1,4 @@
-"""DiffusionGemma: a mixture of experts that refines a canvas of random tokens, and sees images. Transformers runs it."""
+"""DiffusionGemma: a mixture of experts that sees images and refines a canvas of random tokens, on transformers."""
 
 from unmask.checkpoint.architecture import Architecture, Diffusion, Experts, Rope
 from unmask.checkpoint.families.layout import LONGEST_BLOCK, MOST_LAYERS, Layout

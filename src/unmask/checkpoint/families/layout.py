@@ -91,7 +91,7 @@ def usual_architecture(
     )
 
 
-def usual_layout(config: Config, architecture: Architecture, names: Names = Names()) -> Layout:  # noqa: B008
+def usual_layout(config: Config, architecture: Architecture, names: Names = Names()) -> Layout:
     """Modules that `names` gives the same name are fused, in the order of `Architecture.layer_shapes()`."""
     table, head = (architecture.vocabulary, architecture.hidden), f"{names.head}.weight"
     places = {

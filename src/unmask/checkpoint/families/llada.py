@@ -49,5 +49,7 @@ def layout(source: Source) -> Layout:
     )
     for key, value in (_REQUIRED | dict.fromkeys(_OFF, False) | {"block_group_size": 1}).items():
         config.expect(key, value)
-    architecture = replace(usual_architecture(config), diffusion=Diffusion("llada", "full", source.mask("<|mdm_mask|>")))
+    architecture = replace(
+        usual_architecture(config), diffusion=Diffusion("llada", "full", source.mask("<|mdm_mask|>"))
+    )
     return replace(usual_layout(config, architecture, _NAMES), end_tokens=source.tokens.find("<|eot_id|>"))

@@ -1,0 +1,104 @@
+"""What every PyTorch backend has: a device, a paged cache on it, and a sampler that keeps the logits there."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from unmask import system
+from unmask.backends.cost import PassCost
+from unmask.backends.interface import PAGE, Backend, Pick, Segment
+from unmask.backends.torch import PageCount
+from unmask.backends.torch.attention import copy_page, places
+from unmask.backends.torch.sampling import pick_from, read_logits
+from unmask.checkpoint import Checkpoint
+from unmask.errors import UnmaskError
+
+LOGIT_ROWS = 128  # logits exist for this many rows at a time
+
+
+class DeviceBackend(Backend):
+    def __init__(
+        self, checkpoint: Checkpoint, device: str | None, weights: str | None, threads: int, page_count: PageCount
+    ) -> None:
+        torch.set_num_threads(threads)
+        self.architecture = shape = checkpoint.architecture
+        self.device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        on_cpu = self.device.type == "cpu"
+        weights = weights or ("float32" if on_cpu else "bfloat16")
+        self.dtype: torch.dtype = getattr(torch, weights)
+        self.description = f"torch ({self.device}, {weights})"
+        self.cost = PassCost.of(shape, free_rows=8 if on_cpu else 128, attention=1, cache_bytes=1)
+        with self._fitting(checkpoint.name):
+            self.weight_bytes = self._load(checkpoint)
+
+        on_cuda = self.device.type == "cuda"
+        free = torch.cuda.mem_get_info(self.device)[0] // 2 if on_cuda else system.memory_bytes() // 4
+        self.page_count = page_count(free, self.dtype.itemsize)
+        self.page_bytes = PAGE * shape.cached_per_token * self.dtype.itemsize
+        self._caches = [self.new_cache(*size) for size in self._cache_sizes()]
+
+    @abstractmethod
+    def _load(self, checkpoint: Checkpoint) -> int:
+        """Puts the weights on the device, and returns their size in bytes."""
+
+    @abstractmethod
+    def _cache_sizes(self) -> list[tuple[int, int, int]]:
+        """The layers, heads and head size of each run of like layers."""
+
+    @abstractmethod
+    def logits(self, x: Tensor) -> Tensor:
+        """Of some rows of the network's output, in float32."""
+
+    def new_cache(self, layers: int, heads: int, head_dim: int) -> Tensor:
+        size = (layers, 2, self.page_count * PAGE, heads, head_dim)
+        return torch.empty(size, dtype=self.dtype, device=self.device)
+
+    def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
+        sources, targets = places(pages, slots), places(pages, range(start, start + len(slots)))
+        for cache in self._caches:
+            cache[:, :, targets] = cache[:, :, sources]
+
+    def _copy_page(self, source: int, target: int) -> None:
+        for cache in self._caches:
+            copy_page(cache, source, target)
+
+    def _read(self, segments: Sequence[Segment], x: Tensor) -> list[list[Pick | None]]:
+        """Every read is sampled, on or off the accepted path: asking the host which to skip would cost more."""
+        reads = [(segment, read) for segment in segments for read in segment.reads]
+        rows, first = [], 0
+        for segment in segments:
+            rows += [first + read.row for read in segment.reads]
+            first += len(segment.rows)
+        top = min(max(segment.top for segment in segments), self.architecture.vocabulary)
+        pieces = [slice(start, start + LOGIT_ROWS) for start in range(0, len(reads), LOGIT_ROWS)]
+        results = [read_logits(self.logits(x[rows[piece]]), reads[piece], top) for piece in pieces]
+        on_host = iter(torch.cat(results).tolist() if results else [])
+        return [picks_of(segment, on_host) for segment in segments]
+
+    @contextlib.contextmanager
+    def _fitting(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise UnmaskError(f"{name} does not fit on {self.device}; choose a smaller model.") from error
+
+
+def picks_of(segment: Segment, results: Iterator[list[float]]) -> list[Pick | None]:
+    picks: list[Pick | None] = []
+    for read, result in zip(segment.reads, results, strict=False):
+        earlier = picks[read.after] if read.after >= 0 else None
+        wanted = read.after < 0 or (earlier is not None and earlier.token == segment.rows[read.row].token)
+        picks.append(pick_from(result, segment, read) if wanted else None)
+    return picks
+
+
+def _usable(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UnmaskError(f"PyTorch cannot use the device {name}; choose cpu, or install a build for it.") from error
+    return device

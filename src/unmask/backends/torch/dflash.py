@@ -1,0 +1,59 @@
+"""A DFlash denoiser on the model's own device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmask.backends.guesses import blended
+from unmask.backends.interface import Guess, Segment, block_rows
+from unmask.backends.torch import layers
+from unmask.backends.torch.attention import PagedAttention, copy_page, places
+from unmask.checkpoint.dflash import DFlash
+from unmask.storage import Floats
+
+_CANDIDATES = 8  # for each slot
+
+
+class TorchDFlash:
+    def __init__(self, dflash: DFlash, weights: layers.Weights, cache: Tensor) -> None:
+        self.taps, self.block = dflash.taps, dflash.block
+        self._shape, self._mask = dflash.architecture, dflash.mask
+        self._weights, self._cache = weights, cache
+
+    @torch.no_grad()
+    def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
+        """The same fused states give every layer its keys and values, with no norm of that layer's before them."""
+        shape, weights, slots = self._shape, self._weights, range(start, start + len(states))
+        joined = torch.from_numpy(states).to(self._cache).flatten(1)
+        fused = layers.norm(weights, "fuse_norm", layers.linear(weights, "fuse", joined), shape.eps)
+        turn, where = layers.turn_at(shape.rope, torch.tensor(slots, device=joined.device)), places(pages, slots)
+        for layer, (keys, values) in enumerate(self._cache):
+            keys[where], values[where] = layers.keys_and_values(weights, f"layers.{layer}", fused, shape, turn)
+        return np.empty(0, np.float32)  # all that it knows is in its cache
+
+    @torch.no_grad()
+    def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
+        """The logits of each mask after the last settled token."""
+        shape, device = self._shape, self._cache.device
+        tokens = [noisy[0], *[self._mask] * (self.block - 1)]
+        attend = PagedAttention([Segment(pages, block_rows(tokens, start), [])], self._cache, device)
+        turn = layers.turn_at(shape.rope, torch.arange(start, start + self.block, device=device))
+        x = self._weights["embed.weight"][tokens]
+        for layer in range(shape.layers):
+            x = layers.run_layer(self._weights, layer, x, shape, turn, attend)
+        return layers.logits(self._weights, x[1:], shape.eps).cpu().numpy()
+
+    def refine(
+        self, slot: Floats, memories: Floats | None, tokens: Sequence[int], guesses: Sequence[Sequence[Guess]]
+    ) -> tuple[Floats, list[dict[int, float]]]:
+        chances, candidates = torch.from_numpy(slot).softmax(0).topk(min(_CANDIDATES, len(slot)))
+        likeliest = dict(zip(candidates.tolist(), chances.tolist(), strict=True))
+        return np.empty((len(tokens), 0), np.float32), blended(likeliest, guesses)
+
+    def copy_page(self, source: int, target: int) -> None:
+        copy_page(self._cache, source, target)
+
+    def empty_pages(self, pages: Sequence[int]) -> None:
+        """A device's memory stays with the process."""
