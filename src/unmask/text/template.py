@@ -1,15 +1,26 @@
 """A checkpoint's chat template, rendered in a sandbox."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
 import jinja2
+import jinja2.ext
+import jinja2.parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from unmask.checkpoint import Checkpoint
 from unmask.errors import RequestError
+
+_IMAGE = uuid.uuid4().hex  # stands for an image in a message's text, until the template sees it
+
+
+def with_image_marks(text: str, offsets: Iterable[int]) -> str:
+    cuts = [0, *offsets, len(text)]
+    return _IMAGE.join(text[start:stop] for start, stop in itertools.pairwise(cuts))
 
 
 class ChatTemplate:
@@ -21,8 +32,9 @@ class ChatTemplate:
             source = next((entry.get("template") for entry in source if entry.get("name") == "default"), None)
         self._source = source if isinstance(source, str) else None
         self._compiled: jinja2.Template | None = None
+        self._defaults = {"add_generation_prompt": True, **checkpoint.template_defaults}
         self.named_tokens: dict[str, str] = {
-            name: token["content"] if isinstance(token, dict) else token
+            name: token.get("content", "") if isinstance(token, dict) else token
             for name, token in config.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
@@ -40,12 +52,31 @@ class ChatTemplate:
             raise RequestError("This model has no chat template; send a plain prompt to complete instead.", "messages")
         try:
             self._compiled = self._compiled or _environment().from_string(self._source)
-            return self._compiled.render(
-                {"add_generation_prompt": True, **self.named_tokens, **variables}, messages=messages
-            )
+            turns = [_in_parts(message) for message in messages]
+            return self._compiled.render(self._defaults | self.named_tokens | variables, messages=turns)
         except (jinja2.TemplateError, TypeError, OverflowError) as error:
             message = f"The model's chat template failed on these messages ({error}); change them to suit it."
             raise RequestError(message, "messages") from error
+
+
+def _in_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Templates take a message with images as a list of parts."""
+    if _IMAGE not in (message.get("content") or ""):
+        return message
+    parts: list[dict[str, str]] = []
+    for index, text in enumerate(message["content"].split(_IMAGE)):
+        parts += [{"type": "image"}] * bool(index) + [{"type": "text", "text": text}] * bool(text)
+    return {**message, "content": parts}
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """Some templates mark the assistant's words for training. The mark itself writes nothing."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
 def _environment() -> jinja2.Environment:
@@ -58,7 +89,7 @@ def _environment() -> jinja2.Environment:
         return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
     environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
     )
     environment.filters["tojson"] = to_json
     environment.globals |= {"raise_exception": refuse, "strftime_now": lambda form: datetime.now().strftime(form)}

@@ -15,7 +15,7 @@ from unmask.text.template import ChatTemplate
 
 class Tokenizer:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._path = checkpoint.folder / "tokenizer.json"
+        self._checkpoint = checkpoint
         self._tokenizer = self._open()
         self.template = ChatTemplate(checkpoint)
         added = self._tokenizer.get_added_tokens_decoder()
@@ -24,12 +24,7 @@ class Tokenizer:
         self.control_tokens = frozenset(self._control_ids.values())
         spellings = sorted(self._control_ids, key=len, reverse=True)
         self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
-
-        ends = [self._tokenizer.token_to_id(self.template.named_tokens.get("eos_token", ""))]
-        for config in (checkpoint.config.values, checkpoint.optional_json("generation_config.json")):
-            listed = config.get("eos_token_id")
-            ends += listed if isinstance(listed, list) else [listed]
-        self.end_tokens = frozenset(token for token in ends if isinstance(token, int))
+        self.end_tokens = checkpoint.end_tokens
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         """A raw prompt, in which spellings of control tokens are those tokens."""
@@ -84,11 +79,12 @@ class Tokenizer:
         return tokenizer
 
     def _open(self) -> tokenizers.Tokenizer:
+        text, path = self._checkpoint.tokenizer_text(), self._checkpoint.folder / "tokenizer.json"
         try:
-            tokenizer = tokenizers.Tokenizer.from_str(self._path.read_text("utf-8-sig"))
+            tokenizer = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # the library raises nothing narrower
-            problem = "is not a valid tokenizer" if self._path.exists() else "is missing"
-            raise UnmaskError(f"{self._path} {problem}; download or copy it again.") from error
+            culprit = path if path.exists() else f"{path.with_name('vocab.json')} with merges.txt"
+            raise UnmaskError(f"{culprit} is not a valid tokenizer; download or copy it again.") from error
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer

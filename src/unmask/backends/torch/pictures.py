@@ -11,7 +11,6 @@ from PIL import Image, ImageOps
 
 from unmask.errors import RequestError
 
-MOST_IMAGES = 16
 MOST_BYTES = 20 << 20
 MOST_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
@@ -21,8 +20,6 @@ _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
 
 def decode_images(urls: Sequence[str]) -> Iterator[Image.Image]:
     """Upright and in RGB, one at a time: a small file may hold a large picture."""
-    if len(urls) > MOST_IMAGES:
-        raise RequestError(f"The request has {len(urls)} images; send at most {MOST_IMAGES}.", "messages")
     for number, url in enumerate(urls, 1):
         yield _decode(_content(url, f"Image {number}"), f"Image {number}")
 
