@@ -13,6 +13,7 @@ from unmask.backends.native.backend import NativeBackend, chosen_kernels
 from unmask.backends.native.denoiser import NativeDenoiser
 from unmask.checkpoint import Architecture, Checkpoint
 from unmask.checkpoint.denoiser import DenoiserWeights
+from unmask.checkpoint.dflash import DFlash, is_dflash
 from unmask.errors import UnmaskError
 
 BackendName = Literal["auto", "native", "torch"]
@@ -55,9 +56,9 @@ def open_backend(
         return max(SPARE_PAGES + 1, min(memory // page_bytes, _MOST_CONTEXTS * (pages_for(context) + SPARE_PAGES)))
 
     if _backend_name(architecture, name, device, weights) == "torch":
-        from unmask.backends.torch.backend import TorchBackend
+        from unmask.backends.torch import open_torch
 
-        return TorchBackend(checkpoint, device, weights, threads, page_count)
+        return open_torch(checkpoint, device, weights, threads, page_count)
 
     memory, footprint = system.memory_bytes(), _native_footprint(architecture, weights)
     pages = page_count(footprint.cache_bytes(memory), footprint.element)
@@ -68,6 +69,9 @@ def open_backend(
 
 
 def attach_denoiser(backend: Backend, checkpoint: Checkpoint, path: Path, threads: int) -> None:
+    if is_dflash(path):
+        backend.attach_dflash(DFlash(path, checkpoint))
+        return
     machine = backend.machine if isinstance(backend, NativeBackend) else _core.Machine(chosen_kernels(), threads)
     backend.denoiser = NativeDenoiser(DenoiserWeights.load(path, checkpoint), checkpoint, machine, backend.page_count)
     system.release_freed_memory()

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from unmask import _core
 from unmask.backends.cost import PassCost
 from unmask.checkpoint import Architecture
-from unmask.errors import RequestError
+from unmask.checkpoint.dflash import DFlash
+from unmask.errors import RequestError, UnmaskError
 from unmask.storage import Floats
 
 PAGE = _core.PAGE  # slots per page of the KV cache, on every backend
@@ -180,6 +181,10 @@ class Backend(ABC):
         self._copy_page(source, target)
         if self.denoiser:
             self.denoiser.copy_page(source, target)
+
+    def attach_dflash(self, dflash: DFlash) -> None:
+        """Makes it the denoiser. It borrows the model's embedding and head, so each backend runs it in its own way."""
+        raise UnmaskError(f"{self.description} cannot run a DFlash denoiser; name none.")
 
     def place_images(self, tokens: Sequence[int], urls: Sequence[str]) -> tuple[list[int], list[Image]]:
         """Decodes a prompt's data URLs, and widens the token that stands for each to as many as it needs."""
