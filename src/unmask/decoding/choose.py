@@ -5,7 +5,11 @@ from typing import Any, Literal
 
 from unmask.backends.interface import Backend
 from unmask.decoding.decoder import Decoder, Task
+from unmask.decoding.diffusion.canvas import canvas_for
+from unmask.decoding.diffusion.decoder import DiffusionDecoder
+from unmask.decoding.diffusion.settings import parts_for
 from unmask.decoding.plain import PlainDecoder
+from unmask.decoding.self_verified import SelfVerifiedDecoder
 from unmask.decoding.verified import VerifiedDecoder
 from unmask.errors import RequestError
 
@@ -15,13 +19,27 @@ Effort = Literal["instant", "low", "medium", "high"]
 
 def decodings_of(backend: Backend) -> tuple[Decoding, ...]:
     """Fastest first."""
-    return ("verified", "plain")
+    model = backend.architecture.diffusion
+    if model is None:
+        return ("verified", "plain")
+    return ("verified", "diffusion", "plain") if model.autoregressive else ("diffusion",)
 
 
 def open_decoder(
     decoding: Decoding, task: Task, backend: Backend, diffusion: Mapping[str, Any] | None, effort: Effort | None
 ) -> Decoder:
     """`decoding` is one of `decodings_of(backend)`."""
+    model = backend.architecture.diffusion
+    if decoding == "diffusion":
+        assert model is not None
+        if task.score_prompt:
+            raise RequestError("diffusion decoding cannot score a prompt; leave out echo or logprobs.", "echo")
+        parts = parts_for(backend.architecture, diffusion, effort)
+        return DiffusionDecoder(task, model, parts, canvas_for(model, task.prompt, parts, task.context))
     if diffusion:
         raise RequestError(f"{decoding} decoding takes no diffusion settings; leave them out.", "diffusion")
-    return PlainDecoder(task) if decoding == "plain" else VerifiedDecoder(task, backend)
+    if decoding == "plain":
+        return PlainDecoder(task)
+    if model and model.mask is not None and model.block and not backend.denoiser:
+        return SelfVerifiedDecoder(task, backend, model.mask, model.block)
+    return VerifiedDecoder(task, backend)

@@ -1,0 +1,1 @@
+"""The decoder of models that denoise by themselves, and its parts."""

@@ -1,0 +1,214 @@
+"""Denoises a window of masks over several passes, settles it from the left, and moves on.
+
+A pass does one of three things. It reads finished text into the cache; or it rebuilds an approximate cache whose
+pages were taken away; or it denoises, taking along any finished text that the cache still lacks.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from unmask.backends.interface import Pick, Read, Readout, Segment
+from unmask.checkpoint.architecture import Diffusion
+from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
+from unmask.decoding.diffusion.canvas import Canvas
+from unmask.decoding.diffusion.commit import committed, confidence, counts
+from unmask.decoding.diffusion.settings import Parts
+
+
+class DiffusionDecoder(Decoder):
+    """Under an approximate cache, `cached` covers the stale slots too, and so shows whether they are still there."""
+
+    def __init__(self, task: Task, model: Diffusion, parts: Parts, canvas: Canvas) -> None:
+        super().__init__(task)
+        self.end = min(self.end, len(self.tokens) + canvas.room)
+        self.cache_kind = None if parts.cache == "none" else canvas.cache_kind
+        self.canvas = canvas
+        self._model = model
+        self._parts = parts
+        self._sampling = task.sampling
+        if task.sampling.temperature:
+            top_p = task.sampling.top_p if "top_p" in task.given else parts.top_p
+            self._sampling = replace(task.sampling, top_p=top_p, shaped=parts.shaped)
+        self._drafts: dict[int, Pick] = {}  # committed, but not settled
+        self._wanted_mask: set[int] = set()  # places where the model's candidate has been the mask itself
+        self._places: Sequence[int] = ()  # of the planned reads
+        self._constrained = False  # whether the guide rules tokens out at the cursor
+        self._move_window()
+        self._settle()
+        self._caught_up_at = canvas.stretch.start  # with less than this in the cache, it is reading a prompt
+
+    @property
+    def unread(self) -> int:
+        reading = self._parts.cache != "none" and self.cached < self._caught_up_at
+        return self.canvas.stretch.start - self.cached if reading else 0
+
+    @property
+    def least_rows(self) -> int:
+        return len(self._span())
+
+    @property
+    def cache_keys(self) -> Sequence[int]:
+        return self.canvas.cache_keys()
+
+    def slots_needed(self, rows: int) -> int:
+        return self.canvas.stretch.stop
+
+    def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
+        canvas, start = self.canvas, self.canvas.stretch.start
+        self._places = ()
+        if self.unread or self._opens_block():
+            stop = min(canvas.horizon(self.cached + budget.rows - 1), start) if self.unread else start
+            return self._plan_reading(pages, range(self.cached, stop))
+        if self._refreshed_from and self.cached <= start:
+            return Segment(pages, canvas.rows(canvas.stretch, self._refreshed_from), [])
+        return self._plan_denoising(pages, self._span())
+
+    def take(self, segment: Segment, readout: Readout) -> None:
+        picks = {at: pick for at, pick in zip(self._places, readout.picks, strict=True) if pick}
+        canvas, end = self.canvas, segment.rows[-1].slot + 1
+        if self._parts.cache != "none":
+            self.cached = max(self.cached, min(end, canvas.stretch.start) if self._parts.cache == "exact" else end)
+        if not picks:
+            return
+        self._caught_up_at = canvas.stretch.start
+        if end <= canvas.stretch.start:
+            self._commit(picks)
+            self._settle_one()
+            self._settle()
+            return
+        if refreshes := self._parts.cache in ("prefix", "dual") and self._is_refresh():
+            self._refreshed_from = canvas.tokens.copy()
+        self._take_denoising(picks, alone=refreshes and self._parts.lone_opening)
+
+    def draft(self) -> list[Place]:
+        picks = map(self._drafts.get, self.canvas.ahead()[: self.end - len(self.tokens)])
+        return [Place(pick.token, confidence(pick), not self._revises()) if pick else Place(None) for pick in picks]
+
+    def _opens_block(self) -> bool:
+        """Whether the next token is a block's first, and the row that predicts it lies in the finished text."""
+        predicts_next = self._model.shifted or self._model.autoregressive
+        return predicts_next and 0 < self.canvas.cursor == self.canvas.stretch.start
+
+    def _is_refresh(self) -> bool:
+        """Whether to run the whole stretch. A shifted model's window lacks the row for its first place."""
+        return not self._refreshed_from or (self._model.shifted and self.canvas.window[0] in self.canvas.masked)
+
+    def _span(self) -> range:
+        stretch, window = self.canvas.stretch, self.canvas.window
+        if self._is_refresh():
+            return range(min(self.cached, stretch.start), stretch.stop)
+        return range(window[0], stretch.stop if self._parts.cache == "prefix" else window[-1] + 1)
+
+    def _row_for(self, place: int) -> int:
+        return place - self._model.shifted
+
+    def _revises(self) -> bool:
+        return self._parts.editing_threshold < 1
+
+    def _plan_reading(self, pages: Sequence[int], span: range) -> Segment:
+        if span.stop < self.canvas.stretch.start or not self._opens_block():
+            return Segment(pages, self.canvas.rows(span), [])
+        self._places = [span.stop]
+        read = self._without_mask(self._steer(Read(len(span) - 1, self._sampling.key(span.stop))))
+        sampling = replace(self.task.sampling, temperature=0) if self._parts.greedy_opening else self.task.sampling
+        return Segment(pages, self.canvas.rows(span), [read], sampling, self.task.top)
+
+    def _plan_denoising(self, pages: Sequence[int], span: range) -> Segment:
+        """Only the cursor's past is known, so only its read gets the grammar. The others share its penalties."""
+        canvas = self.canvas
+        steered = self._steer(Read(0))
+        self._constrained = steered.allowed is not None
+        self._places = [
+            at
+            for at in canvas.window
+            if at in canvas.masked or (self._revises() and at >= canvas.cursor and self._row_for(at) in span)
+        ]
+        reads = []
+        for at in self._places:
+            row, allowed = self._row_for(at) - span.start, steered.allowed if at == canvas.cursor else None
+            read = steered._replace(row=row, key=self._sampling.key(at, self._step), allowed=allowed)
+            reads.append(self._without_mask(read) if at in self._wanted_mask else read)
+        top = max(self.task.top, 2 * (self._parts.score == "margin"))
+        return Segment(pages, canvas.rows(span), reads, self._sampling, top)
+
+    def _steer(self, read: Read) -> Read:
+        return self.guide.steer(read)
+
+    def _without_mask(self, read: Read) -> Read:
+        """Not from the start: the references leave the mask's share in every confidence."""
+        return read._replace(bias={**(read.bias or {}), self.canvas.mask: -math.inf})
+
+    def _take_denoising(self, picks: dict[int, Pick], alone: bool) -> None:
+        canvas, parts = self.canvas, self._parts
+        self._wanted_mask |= {at for at, pick in picks.items() if token_of(pick) == canvas.mask}
+        picks = {at: pick for at, pick in picks.items() if pick.token != canvas.mask}
+        was_full = canvas.masked.isdisjoint(canvas.window)
+        edits = {
+            at: pick
+            for at, pick in picks.items()
+            if at not in canvas.masked
+            and pick.token != canvas.tokens[at]
+            and confidence(pick) > parts.editing_threshold
+        }
+        candidates = {at: pick for at, pick in picks.items() if at in canvas.masked}
+        chosen = [] if alone else committed(parts, candidates, self._count(), self._luck)
+        if (alone or self._constrained) and canvas.cursor in candidates:
+            chosen.append(canvas.cursor)
+        self._commit(edits | {at: candidates[at] for at in chosen})
+        self._step += 1
+        self._editing_steps += was_full
+
+        full = canvas.masked.isdisjoint(canvas.window)
+        revised = full and ((was_full and not edits) or self._editing_steps >= parts.editing_steps)
+        # A grammar must hear of each token before it can rule on the next, so under one nothing waits for revision.
+        if revised or self._constrained or not self._revises():
+            self._settle()
+
+    def _count(self) -> int:
+        parts, places = self._parts, len(self.canvas.window)
+        steps = -(-parts.steps_per_block * parts.sub_block_length // parts.block_length) or places
+        shares = counts(parts.schedule, places, steps)
+        return shares[min(self._step, len(shares) - 1)]
+
+    def _luck(self, place: int) -> int:
+        return self._sampling.key(place, self._step)
+
+    def _commit(self, picks: dict[int, Pick]) -> None:
+        for at, pick in picks.items():
+            self.canvas.write(at, token_of(pick))
+            self._drafts[at] = pick._replace(top=pick.top[: self.task.top])
+
+    def _settle(self) -> None:
+        """Walks right for as long as the guide accepts what stands there, or knows what must."""
+        while not self.done:
+            at = self.canvas.cursor
+            if at in self._drafts and not self.guide.allows(self._drafts[at].token):
+                self._prune()
+            if at not in self._drafts:
+                if (token := self.guide.forced()) is None:
+                    return
+                self._commit({at: Pick(token, 0.0, 0.0, [(token, 0.0)])})
+            self._settle_one()
+
+    def _settle_one(self) -> None:
+        canvas = self.canvas
+        pick = self._drafts.pop(canvas.cursor)
+        self.settle(pick)
+        if pick.token in self.task.end_tokens and self.answer[-1].part == "reasoning":
+            self._prune()  # the padding after it would end the answer too
+        canvas.advance()
+        if not self.done and canvas.cursor > canvas.window[-1]:
+            self._move_window()
+
+    def _prune(self) -> None:
+        """Masks the drafts again: they were made for another text."""
+        for at in self._drafts:
+            self.canvas.write(at, None)
+        self._drafts.clear()
+
+    def _move_window(self) -> None:
+        self.cached = min(self.cached, self.canvas.stretch.start)
+        self.canvas.move_window()
+        self._refreshed_from: list[int] | None = None  # the canvas whose keys and values the approximate cache holds
+        self._step = self._editing_steps = 0
