@@ -1,0 +1,173 @@
+"""Fills gaps in given text, on a model that sees both sides of them.
+
+A model fills however many masks it is shown, so each gap's length is searched for first. A pass tries one length
+in every gap, with the token after the gap hidden too. A length fits if the model is sure of the gap's places and
+still expects that token next. That can be asked of an empty gap as well.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from unmask.backends.interface import Pick, Read, Readout, Segment
+from unmask.checkpoint.architecture import Diffusion
+from unmask.decoding.decoder import Budget, Task, token_of
+from unmask.decoding.diffusion.canvas import Canvas
+from unmask.decoding.diffusion.commit import confidence
+from unmask.decoding.diffusion.decoder import DiffusionDecoder
+from unmask.decoding.diffusion.settings import Parts
+from unmask.decoding.guide import FINISHED
+
+_PATIENCE = 6  # lengths that are tried past the best so far
+_BREVITY = 0.5  # a length's prior is (1 + length) ** -_BREVITY
+
+
+@dataclass(frozen=True)
+class Gap:
+    least: int
+    most: int
+    after: Sequence[int]  # the given tokens, up to the next gap
+    after_nothing: Sequence[int]  # the same text, as it is tokenised if the gap closes up
+
+
+class Cell(NamedTuple):
+    token: int
+    confidence: float
+    filled_in: int  # the pass
+
+
+class State(NamedTuple):
+    """The gaps between two passes. It never changes, so another thread may read it."""
+
+    gaps: Sequence[Sequence[Cell | None]]
+    sized: bool
+    passes: int
+
+
+class GapCanvas(Canvas):
+    """The window is the next places that are open, however much given text lies between them."""
+
+    def __init__(self, model: Diffusion, before: Sequence[int], gaps: Sequence[Gap], parts: Parts) -> None:
+        super().__init__(model, before, parts, sum(gap.most for gap in gaps))
+        self._before = before
+        self._gaps = gaps
+        self.lay_out([gap.least for gap in gaps])
+
+    def lay_out(self, lengths: Sequence[int]) -> None:
+        self.tokens, self.masked = list(self._before), set()
+        self.spans: list[range] = []
+        for gap, length in zip(self._gaps, lengths, strict=True):
+            self.spans.append(range(len(self.tokens), len(self.tokens) + length))
+            self._extend(self.spans[-1].stop)
+            self.tokens += gap.after if length else gap.after_nothing
+        self.stretch = range(len(self.tokens))
+        self._ahead = sorted(self.masked)
+        self.cursor = min(self._ahead, default=len(self.tokens))
+
+    def move_window(self) -> None:
+        self.window = self._ahead[: self._parts.block_length]
+
+    def advance(self) -> None:
+        del self._ahead[0]
+        self.cursor = self._ahead[0] if self._ahead else len(self.tokens)
+
+    def ahead(self) -> Sequence[int]:
+        return self._ahead
+
+
+class _Search:
+    """For one gap's length, from the shortest up."""
+
+    def __init__(self, gap: Gap) -> None:
+        self._most = gap.most
+        self._best = (-math.inf, gap.least)
+        self.length = gap.least  # the one to try, and at last the one that was found
+        self.open = gap.least < gap.most
+
+    def tried(self, fit: float) -> None:
+        fit -= _BREVITY * math.log1p(self.length)
+        if fit > self._best[0]:
+            self._best = (fit, self.length)
+        best_fit, best = self._best
+        can_win = -_BREVITY * math.log1p(self.length + 1) > best_fit
+        self.open = can_win and self.length < min(self._most, best + _PATIENCE)
+        self.length = self.length + 1 if self.open else best
+
+
+class GapDecoder(DiffusionDecoder):
+    """Its answer is the gaps' tokens, one gap after another. `task.prompt` holds all the given ones."""
+
+    canvas: GapCanvas
+
+    def __init__(
+        self,
+        task: Task,
+        model: Diffusion,
+        parts: Parts,
+        before: Sequence[int],
+        gaps: Sequence[Gap],
+        banned: Collection[int],
+    ) -> None:
+        super().__init__(task, model, parts, GapCanvas(model, before, gaps, parts))
+        self._searches = [_Search(gap) for gap in gaps]
+        self._banned = dict.fromkeys(banned, -math.inf)
+        self._cells: dict[int, Cell] = {}
+        self._passes = 0
+        self._publish()
+
+    @property
+    def sizing(self) -> bool:
+        return any(search.open for search in self._searches)
+
+    def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
+        if not self.sizing:
+            return super().plan(pages, budget)
+        canvas, reads = self.canvas, []
+        tokens = canvas.tokens.copy()
+        for _, span, follower in self._trials():
+            reads += [self._steer(Read(self._row_for(at))) for at in span]
+            if follower is not None:
+                reads.append(Read(self._row_for(span.stop), score=follower))
+                tokens[span.stop] = canvas.mask
+        return Segment(pages, canvas.rows(canvas.stretch, tokens), reads)
+
+    def take(self, segment: Segment, readout: Readout) -> None:
+        self._passes += 1
+        if self.sizing:
+            self._take_trials(readout)
+        else:
+            super().take(segment, readout)
+        if not self.sizing and not self.canvas.ahead():
+            self.guide = FINISHED
+        self._publish()
+
+    def _commit(self, picks: dict[int, Pick]) -> None:
+        super()._commit(picks)
+        self._cells |= {at: Cell(pick.token, confidence(pick), self._passes) for at, pick in picks.items()}
+
+    def _publish(self) -> None:
+        gaps = [[self._cells.get(at) for at in span] for span in self.canvas.spans]
+        self.state = State(gaps, not self.sizing, self._passes)
+
+    def _steer(self, read: Read) -> Read:
+        read = super()._steer(read)
+        return read._replace(bias={**(read.bias or {}), **self._banned})
+
+    def _trials(self) -> list[tuple[_Search, range, int | None]]:
+        """The gaps whose length is open, each with the given token that follows it."""
+        canvas = self.canvas
+        return [
+            (search, span, None if span.stop in canvas.masked else canvas.tokens[span.stop])
+            for search, span in zip(self._searches, canvas.spans, strict=True)
+            if search.open
+        ]
+
+    def _take_trials(self, readout: Readout) -> None:
+        picks = (pick for pick in readout.picks if pick and token_of(pick) >= 0)
+        for search, span, follower in self._trials():
+            sureness = fmean([next(picks).logprob for _ in span] or [0.0])
+            search.tried(sureness if follower is None else sureness + (next(picks).scored or 0.0))
+        self.canvas.lay_out([search.length for search in self._searches])
+        self._move_window()
