@@ -61,6 +61,7 @@ class Diffusion:
     block: int | None = None
     shifted: bool = False  # a row predicts the place after its own
     autoregressive: bool = False  # causal rows also predict the next token, as an ordinary model's do
+    opening: int | None = None  # if set, it also reads a whole text as one block after this token, which sees no other
     closing: tuple[int, ...] = ()  # tokens that end every canvas
     defaults: Mapping[str, float] = field(default_factory=dict, hash=False)  # where the checkpoint amends the preset
 

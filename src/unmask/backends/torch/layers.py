@@ -26,7 +26,10 @@ _PLAIN = Traits()
 
 
 def linear(weights: Weights, name: str, x: Tensor) -> Tensor:
-    return functional.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
+    y = functional.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
+    if (inward := weights.get(f"{name}.inward")) is None:
+        return y
+    return torch.addmm(y, x @ inward.T, weights[f"{name}.outward"].T)  # a low-rank change that is being trained
 
 
 def unit_rows(x: Tensor, eps: float) -> Tensor:
