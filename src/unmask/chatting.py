@@ -10,8 +10,9 @@ from unmask.generation import Generation
 from unmask.reply import Chunk, Reply, Running, Start, Wake
 from unmask.request import Json, Message, Settings
 from unmask.runtime import Runtime
-from unmask.steering import reasoning, tools
+from unmask.steering import reasoning, tool_prompt, tools
 from unmask.steering.formats import format_of
+from unmask.text.template import with_image_marks
 
 _SUMMARY_REQUEST = "Summarise this reasoning in one or two sentences."
 _SUMMARY_TOKENS = 96
@@ -20,7 +21,8 @@ _SUMMARY_TOKENS = 96
 def chat(runtime: Runtime, messages: Sequence[Message], settings: Settings) -> Start:
     if settings.echo:
         raise RequestError("echo needs a prompt rather than messages; leave it out.", "echo")
-    if any(message.images for message in messages):
+    urls = [url for message in messages for _, url in message.images]
+    if urls and not runtime.checkpoint.architecture.takes_images:
         raise RequestError(f"{runtime.checkpoint.name} takes no images; send text alone.", "messages")
     form, functions = format_of(settings), tools.offered(settings)
     turns = [_turn(message) for message in messages]
@@ -29,18 +31,18 @@ def chat(runtime: Runtime, messages: Sequence[Message], settings: Settings) -> S
     uses_tools = functions or any(message.tool_calls or message.role in ("tool", "function") for message in messages)
     own_format = tools.own_format(runtime.tokenizer) if uses_tools else None
     if uses_tools and not own_format:
-        turns = _with_tools_as_text(
-            turns, tools.described(functions, settings.tool_choice != "auto") if functions else ""
-        )
+        turns = tool_prompt.as_text(turns, functions, required=settings.tool_choice != "auto")
     elif functions:
         variables["tools"] = [{"type": "function", "function": function.model_dump()} for function in functions]
     if form and form.instruction:
         asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
         asking["content"] += f"\n\n{form.instruction}"
     prompt = runtime.encode_chat(turns, **variables)
+    prompt, images = runtime.backend.place_images(prompt, urls) if urls else (prompt, [])
+    runtime.checked(prompt, "messages")
 
     if functions:
-        calls = tools.with_marks(own_format or tools.DEFAULT_FORMAT, runtime.vocabulary)
+        calls = tools.with_marks(own_format or tool_prompt.FORMAT, runtime.vocabulary)
         grammar, warnings = tools.calling_grammar(runtime.vocabulary, calls, settings, form)
         warnings += [form.warning] if form and form.warning else []
         script = Script(grammar, strict=form is not None, calls=calls, warnings=warnings)
@@ -55,7 +57,7 @@ def chat(runtime: Runtime, messages: Sequence[Message], settings: Settings) -> S
         else:
             prompt, script = [*prompt, *thought.prefill], dataclasses.replace(script, reasoning=thought)
 
-    start = prompted(runtime, prompt, settings, continues=False, script=script)
+    start = prompted(runtime, prompt, settings, continues=False, script=script, images=images)
     return (lambda wake: _Summarised(runtime, start, wake)) if settings.reasoning_summary else start
 
 
@@ -64,7 +66,7 @@ def _turn(message: Message) -> Json:
     role = {"developer": "system", "function": "tool"}.get(message.role, message.role)
     turn = {
         "role": role,
-        "content": message.content,
+        "content": with_image_marks(message.content, (at for at, _ in message.images)),
         **message.model_dump(include={"name", "tool_call_id"}, exclude_defaults=True),
     }
     if message.tool_calls:
@@ -86,26 +88,6 @@ def _decoded(arguments: str | Json) -> object:
     except (ValueError, RecursionError):  # as from a call that was cut short
         return arguments
     return decoded
-
-
-def _with_tools_as_text(turns: Sequence[Json], description: str) -> list[Json]:
-    """For a template that knows only system, user and assistant."""
-    plain: list[Json] = []
-    for before, turn in zip([{"role": ""}, *turns], turns, strict=False):
-        role, content = turn["role"], turn["content"]
-        if "tool_calls" in turn:
-            content = f"{content}\n{tools.written_out([call['function'] for call in turn['tool_calls']])}".lstrip()
-        if role == "tool":
-            role, content = "user", f"The function returned: {content}"
-            if before["role"] == "tool":
-                plain[-1]["content"] += f"\n{content}"
-                continue
-        plain.append({"role": role, "content": content})
-    if description and plain[0]["role"] == "system":
-        plain[0]["content"] += f"\n\n{description}"
-    elif description:
-        plain.insert(0, {"role": "system", "content": description})
-    return plain
 
 
 class _Summarised:

@@ -4,12 +4,12 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
 from unmask import system
-from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, attach_denoiser, open_backend
+from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, attach_denoiser, open_backend
 from unmask.backends.interface import PAGE
 from unmask.checkpoint import Checkpoint
 from unmask.checkpoint.denoiser import find_denoiser
@@ -27,6 +27,7 @@ class Options(Fields):
     model_config = ConfigDict(extra="forbid")
 
     decoding: Decoding = "auto"
+    variant: Literal["mdlm", "bd3lm", "2.0", "2.1"] | None = None
     denoiser: str | Path | None = None
     weights: WeightType | None = None
     backend: BackendName = "auto"
@@ -40,7 +41,9 @@ class Runtime:
     def __init__(self, source: str | os.PathLike[str], options: Options) -> None:
         self.options = options
         self.source = os.fspath(source)
-        self.checkpoint = checkpoint = Checkpoint(self.source)
+        self.checkpoint = checkpoint = Checkpoint(
+            self.source, options.variant, lambda shape: admit(shape, options.backend, options.device, options.weights)
+        )
         self.tokenizer = Tokenizer(checkpoint)
         self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
         self.denoiser_path = find_denoiser(checkpoint, options.denoiser)
@@ -66,7 +69,8 @@ class Runtime:
 
     def describe(self) -> list[str]:
         """What was chosen, for the user to read at start-up."""
-        lines = [f"{self.checkpoint.name} on {self.backend.description}, context {self.context}"]
+        variant = f" (variant {self.checkpoint.variant})" if self.checkpoint.variant else ""
+        lines = [f"{self.checkpoint.name}{variant} on {self.backend.description}, context {self.context}"]
         if self.decoding == "plain":
             return [*lines, "Decoding: plain, one token per pass"]
         if self.decoding == "diffusion":
@@ -88,20 +92,20 @@ class Runtime:
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """`messages` and `variables` are as the chat template takes them."""
         self._refuse_oversized(len(str(variables)) + sum(len(message["content"]) for message in messages), "messages")
-        return self._checked(self.tokenizer.encode_chat(messages, **variables), "messages")
+        return self.checked(self.tokenizer.encode_chat(messages, **variables), "messages")
 
     def encode_prompt(self, prompt: str | Sequence[int]) -> list[int]:
         if isinstance(prompt, str):
             self._refuse_oversized(len(prompt), "prompt")
             prompt = self.tokenizer.encode(prompt)
-        return self._checked(list(prompt), "prompt")
+        return self.checked(list(prompt), "prompt")
 
     def _refuse_oversized(self, characters: int, param: str) -> None:
         """Spares the tokenizer a text that could not fit even as its longest tokens."""
         if characters > 4 * self.context and characters > self.context * self.tokenizer.longest_token:
             raise self._too_long(f"{characters} characters", param)
 
-    def _checked(self, tokens: list[int], param: str) -> list[int]:
+    def checked(self, tokens: list[int], param: str) -> list[int]:
         if len(tokens) >= self.context:
             raise self._too_long(f"{len(tokens)} tokens", param)
         if not tokens:

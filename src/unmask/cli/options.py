@@ -15,7 +15,12 @@ DecodingOption = Annotated[Decoding, Option(help="auto picks the fastest that th
 DenoiserOption = Annotated[
     str | None, Option(metavar="NAME_OR_FOLDER", help="Found by itself if left out; 'none' drafts from the context.")
 ]
-WeightsOption = Annotated[WeightType | None, Option(help="int8 on the native backend, bfloat16 on a GPU.")]
+WeightsOption = Annotated[
+    WeightType | None, Option(help="On a CPU int8, or int4 if that would not fit; on a GPU bfloat16.")
+]
+VariantOption = Annotated[
+    str | None, Option(metavar="mdlm|bd3lm|2.0|2.1", help="Which Tiny-A2D or LLaDA2 this is, if its name does not say.")
+]
 BackendOption = Annotated[BackendName, Option(help="auto picks torch if there is a CUDA GPU, else native.")]
 DeviceOption = Annotated[str | None, Option(help="cpu, or a PyTorch device such as cuda:1.")]
 ThreadsOption = Annotated[int | None, Option(help="One per available core if left out.")]

@@ -8,7 +8,6 @@ from unmask.errors import RequestError
 from unmask.request import Json, Settings
 from unmask.steering.schemas import enforceable
 
-
 _FOR_TOOLS = re.compile(r"\$schema|\$id|\$comment|markdownDescription|x-.*")
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from unmask.backends.interface import Read
 from unmask.decoding.guide import FINISHED, Guide
 from unmask.errors import RequestError, UnmaskError
-from unmask.steering.rambling import Rambling
+from unmask.steering.rambling import Punctuation, Rambling
 from unmask.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -49,10 +49,8 @@ class Vocabulary:
         return self.trie.decode_bytes([token])
 
     @functools.cached_property
-    def closers(self) -> dict[str, list[int]]:
-        """For each character that ends a JSON value, the tokens that begin with it."""
-        spellings = [self.bytes_of(token)[:1] for token in range(self.size)]
-        return {own: [token for token, first in enumerate(spellings) if first == own.encode()] for own in '"]},'}
+    def punctuation(self) -> Punctuation:
+        return Punctuation.of([self.bytes_of(token) for token in range(self.size)])
 
 
 class Grammar:
@@ -67,7 +65,7 @@ class Grammar:
                 f"{param} makes a grammar of over {MOST_GRAMMAR_CHARACTERS >> 20} MB; shorten it.", param
             )
         self._vocabulary = vocabulary
-        self._rambling = None if json_after is None else Rambling(vocabulary.closers, json_after.encode())
+        self._rambling = None if json_after is None else Rambling(vocabulary.punctuation, json_after.encode())
         limits = LLParserLimits(verbose_errors=False, max_items_in_row=10_000)
         self._matcher = LLMatcher(vocabulary.trie, source, log_level=0, limits=limits)
         self._matcher.compute_bitmask()

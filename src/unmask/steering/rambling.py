@@ -11,8 +11,21 @@ _PUSH = 100.0
 
 
 @dataclass(frozen=True)
+class Punctuation:
+    closers: Mapping[str, Sequence[int]]  # for each character that ends a value, the tokens that begin with it
+    # A model writes a bare "{" when a new line is to follow. Denied that, it loses its way; `{"` it knows.
+    against_bare_braces: Mapping[int, float]
+
+    @classmethod
+    def of(cls, spellings: Sequence[bytes]) -> "Punctuation":
+        closers = {c: [token for token, own in enumerate(spellings) if own[:1] == c.encode()] for c in '"]},'}
+        bare = [token for token, own in enumerate(spellings) if own in (b"{", b" {") and own + b'"' in spellings]
+        return cls(closers, dict.fromkeys(bare, -_PUSH))
+
+
+@dataclass(frozen=True)
 class Rambling:
-    closers: Mapping[str, Sequence[int]]
+    punctuation: Punctuation
     awaited: bytes  # the text is not JSON until this has been seen
     tokens: tuple[bytes, ...] = ()  # the last few
     nestings: tuple[str, ...] = ()  # what was open after each
@@ -21,21 +34,22 @@ class Rambling:
         tokens = (*self.tokens[-_TOKENS_KEPT:], token)
         if self.awaited:
             _, found, rest = b"".join(tokens[-len(self.awaited) :]).partition(self.awaited)
-            return Rambling(self.closers, b"").after(self.awaited + rest) if found else replace(self, tokens=tokens)
-        # A pair of brackets around it all, so that the scan goes on past the end of a value.
+            return Rambling(self.punctuation, b"").after(self.awaited + rest) if found else replace(self, tokens=tokens)
+        # Something that never closes comes first, so that the scan goes on past the end of a value.
         nesting, _ = scan(self.nestings[-1] if self.nestings else "_", token.decode("latin-1"))
         return replace(self, tokens=tokens, nestings=(*self.nestings[-_TOKENS_KEPT:], nesting))
 
-    def bias(self) -> dict[int, float] | None:
+    def bias(self) -> Mapping[int, float] | None:
         """A bias rather than a mask: the grammar may still demand more."""
-        if self.awaited or not (period := self._period()):
+        if self.awaited:
             return None
-        nesting = self.nestings[-1]
-        if nesting != min(self.nestings[-period:], key=len) or nesting[-1] not in self.closers:
-            return None
-        push = dict.fromkeys(self.closers[nesting[-1]], _PUSH)
-        # An endless number, in an object that has more properties to come.
-        return push | dict.fromkeys(self.closers[","], _PUSH) if self.tokens[-1].isdigit() else push
+        nesting, closers = self.nestings[-1] if self.nestings else "_", self.punctuation.closers
+        period = self._period()
+        if not period or nesting != min(self.nestings[-period:], key=len) or nesting[-1] not in closers:
+            return None if '"' in nesting else self.punctuation.against_bare_braces
+        # An endless number may stand in an object that has more properties to come.
+        ends = nesting[-1] + "," * self.tokens[-1].isdigit()
+        return {token: _PUSH for end in ends for token in closers[end]}
 
     def _period(self) -> int | None:
         tokens, count = self.tokens, len(self.tokens)

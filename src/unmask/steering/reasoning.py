@@ -17,7 +17,7 @@ _SCRATCHPAD_TOKENS = {"low": 64, "medium": 160, "high": 512}
 _MOST_KEPT_FOR_THE_ANSWER = 2048  # else half of the budget
 
 _SCRATCHPAD_OPENING = "Let's think step by step."
-_SCRATCHPAD_CLOSING = "Now give your final answer."
+_SCRATCHPAD_CLOSING = "Good. Now answer my question, without the steps."
 
 
 @dataclass(frozen=True)

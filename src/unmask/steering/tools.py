@@ -1,9 +1,6 @@
 """How a model writes tool calls, and the grammar that holds it to the declared ones."""
 
-import json
 import re
-from collections.abc import Sequence
-from typing import Any
 
 from unmask.errors import RequestError
 from unmask.request import Function, NamedTool, Settings
@@ -13,14 +10,7 @@ from unmask.steering.schemas import enforceable
 from unmask.text.calls import CallFormat
 from unmask.text.tokenizer import Tokenizer
 
-MOST_CALLS = 32  # in one answer
-DEFAULT_FORMAT = CallFormat(
-    trigger="<tool_call>",
-    opening='<tool_call>{"name": "',
-    between='", "arguments": ',
-    separator='}</tool_call>\n<tool_call>{"name": "',
-    closing="}</tool_call>",
-)
+_MOST_CALLS = 32  # in one answer
 _FIRST_MARK = 0xD800
 
 
@@ -51,9 +41,9 @@ def own_format(tokenizer: Tokenizer) -> CallFormat | None:
     if not (one := written(1)) or not one[1]:
         return None
     opening, between, closing = one.groups()
-    separator = two[3] if (two := written(2)) else None
+    separator, most = (two[3], _MOST_CALLS) if (two := written(2)) else ("", 1)
     trigger = tag[0] if (tag := re.match(r"<[^<>]+>|\[[A-Z_]+\]", opening)) else opening
-    return CallFormat(trigger, opening, between, separator, closing.rstrip())
+    return CallFormat(trigger, opening, between, separator, closing.rstrip(), most)
 
 
 def with_marks(form: CallFormat, vocabulary: Vocabulary) -> CallFormat:
@@ -61,11 +51,11 @@ def with_marks(form: CallFormat, vocabulary: Vocabulary) -> CallFormat:
     parts = [form.trigger, form.opening, form.between, form.separator, form.closing]
     marks: dict[int, str] = {}
     for spelling, token in vocabulary.tokenizer.added.items():
-        if any(part and spelling in part for part in parts) and vocabulary.trie.is_special_token(token):
+        if any(spelling in part for part in parts) and vocabulary.trie.is_special_token(token):
             marks[token] = mark = chr(_FIRST_MARK + len(marks))
-            parts = [part and part.replace(spelling, mark) for part in parts]
+            parts = [part.replace(spelling, mark) for part in parts]
     trigger, opening, between, separator, closing = parts
-    return CallFormat(trigger or "", opening or "", between or "", separator, closing or "", marks)
+    return CallFormat(trigger, opening, between, separator, closing, form.most, marks)
 
 
 def offered(settings: Settings) -> list[Function]:
@@ -95,8 +85,8 @@ def calling_grammar(
         warnings += [f"{function.name}: {warning}"] if warning else []
         alternatives.append(f"{spelt(function.name + form.between)} arguments{index}")
         rules.append(f"arguments{index}: {json_rule(schema)}")
-    several = form.separator is not None and settings.parallel_tool_calls and isinstance(settings.tool_choice, str)
-    more = f"({spelt(form.separator or '')} call){{0,{MOST_CALLS - 1}}}" if several else ""
+    several = form.most > 1 and settings.parallel_tool_calls and isinstance(settings.tool_choice, str)
+    more = f"({spelt(form.separator)} call){{0,{form.most - 1}}}" if several else ""
     rules += [
         f"call: {' | '.join(alternatives)}",
         f"calls: {spelt(form.opening.removeprefix(form.trigger))} call {more} {spelt(form.closing)}",
@@ -115,18 +105,3 @@ def calling_grammar(
         start = f"TEXT? | prose calls\nprose[lazy]: /(?s:.*)/ {trigger}\nTEXT: /(?s:.+)/"
     json_after = "" if otherwise or settings.tool_choice != "auto" else '{"'
     return Grammar(vocabulary, "\n".join([f"start: {start}", *rules]), "tools", json_after), warnings
-
-
-def described(functions: Sequence[Function], required: bool) -> str:
-    """For a model whose template knows nothing of tools."""
-    listed = "\n".join(json.dumps(function.model_dump(), ensure_ascii=False) for function in functions)
-    example = written_out([{"name": "FUNCTION_NAME", "arguments": {"ARGUMENT": "VALUE"}}])
-    when = "Answer by calling a function." if required else "If none of them is needed, just answer."
-    return f"You can call these functions:\n{listed}\n\nTo call one, write:\n{example}\n{when}"
-
-
-def written_out(calls: Sequence[dict[str, Any]]) -> str:
-    """Earlier calls, in the default format."""
-    form = DEFAULT_FORMAT
-    each = (call["name"] + form.between + json.dumps(call["arguments"], ensure_ascii=False) for call in calls)
-    return form.opening + (form.separator or "").join(each) + form.closing

@@ -19,8 +19,9 @@ class CallFormat:
     trigger: str  # the start of `opening`; prose ends where it appears
     opening: str
     between: str
-    separator: str | None  # None if the model makes one call at a time
+    separator: str
     closing: str
+    most: int  # calls in one answer
     marks: Mapping[int, str] = field(default_factory=dict)
 
 
@@ -82,7 +83,7 @@ class CallParser:
         self._nesting, end = scan(self._nesting or "", text)
         self._held = text[end:] if end else ""
         if end:
-            self._nesting, self._lead = None, self._form.separator or ""
+            self._nesting, self._lead = None, self._form.separator
         return CallPiece(self._index, "", "", text[:end])
 
     def _unmarked(self, text: str) -> str:

@@ -1,0 +1,147 @@
+"""Measures schemas, tool calls and reasoning effort on public data, through the Python API."""
+
+import argparse
+import json
+import re
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+
+import unmask
+from unmask.text.loops import loops
+
+Row = dict[str, Any]
+
+_AT_ONCE = 16
+_EFFORTS = ("instant", "low", "medium", "high")
+_BFCL_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+_RECORD = {"name": "string", "city": "string", "year": "integer", "known_for": "string", "summary": "string"}
+_SUBJECTS = "museum university bridge painter composer railway festival library inventor observatory"
+
+
+def schemas(model: unmask.Model, rows: Sequence[Row]) -> Row:
+    def outcome(row: Row) -> str:
+        wanted = {"type": "json_schema", "json_schema": {"name": "example", "schema": row["schema"]}}
+        try:
+            reply = model.chat("Write a filled example.", response_format=wanted, temperature=0, max_tokens=400)
+        except unmask.RequestError:
+            return "refused"
+        if reply.finish_reason != "stop":
+            return "unfinished"
+        if not _valid(value := json.loads(reply.text), row["schema"]):
+            return "invalid"
+        return "empty" if value in ({}, [], "", None) else "filled and valid"
+
+    return Counter(_together(outcome, rows))
+
+
+def tools(model: unmask.Model, rows: Sequence[Row]) -> Row:
+    def outcomes(row: Row) -> list[str]:
+        functions = {own["name"]: own | {"parameters": _as_schema(own["parameters"])} for own in row["functions"]}
+        declared = [{"type": "function", "function": function} for function in functions.values()]
+        reply = model.chat(row["messages"], tools=declared, tool_choice="required", temperature=0, max_tokens=400)
+        if reply.finish_reason != "tool_calls":
+            return ["unfinished"]
+        calls = [(call.name, json.loads(call.arguments)) for call in reply.tool_calls]
+        if not all(name in functions and _valid(given, functions[name]["parameters"]) for name, given in calls):
+            return ["invalid"]
+        expected = [next(iter(call.items())) for call in row["ground_truth"]]
+        matched = [[name == own and _accepted(given, values) for name, given in calls] for own, values in expected]
+        right = len(calls) == len(expected) and all(map(any, matched))
+        return ["valid", *["first call right"] * any(own[0] for own in matched), *[f"right: {row['category']}"] * right]
+
+    return Counter(outcome for own in _together(outcomes, rows) for outcome in own)
+
+
+def effort(model: unmask.Model, rows: Sequence[Row]) -> Row:
+    """Accuracy with many questions at once. Their times are `effort_time`'s."""
+    results = {}
+    for level in _EFFORTS:
+        replies = _together(lambda row, level=level: _solve(model, row, level), rows)  # type: ignore[misc]
+        answers = (row["answer"].rpartition("####")[2].strip().replace(",", "") for row in rows)
+        right = sum(reply.text.split()[-1].rstrip(".") == own for reply, own in zip(replies, answers, strict=True))
+        thought = statistics.mean(reply.usage.reasoning_tokens for reply in replies)
+        results[level] = {"right": right, "questions": len(rows), "mean reasoning tokens": thought}
+    return results
+
+
+def effort_time(model: unmask.Model, rows: Sequence[Row]) -> Row:
+    """Mean seconds for a question alone."""
+    seconds = dict.fromkeys(_EFFORTS, 0.0)
+    for row in rows:
+        for level in _EFFORTS:
+            began = time.perf_counter()
+            _solve(model, row, level, cache_prompt=False)
+            seconds[level] += (time.perf_counter() - began) / len(rows)
+    return seconds
+
+
+def speed(model: unmask.Model, _: Sequence[Row]) -> Row:
+    """Tokens a second for the same prompt, which asks for JSON, with the grammar and without."""
+    schema = {"type": "object", "properties": {k: {"type": t} for k, t in _RECORD.items()}, "required": list(_RECORD)}
+    sides: dict[str, Row] = {"free": {}, "constrained": {"structured_outputs": {"json": schema}}}
+    model.complete("{", max_tokens=2, **sides["constrained"])  # indexes the vocabulary
+    kept = []
+    for subject in _SUBJECTS.split():
+        question = f"Describe a famous {subject} as JSON with the keys {', '.join(_RECORD)}. Write only the JSON."
+        prompt, timed = model._runtime.encode_chat([{"role": "user", "content": question}]), {}
+        for side, settings in sides.items():
+            began = time.perf_counter()
+            reply = model.complete(prompt, temperature=0, max_tokens=160, cache_prompt=False, **settings)
+            timed[side] = (reply, time.perf_counter() - began)
+        kept += [] if any(loops(reply.text) for reply, _ in timed.values()) else [timed]
+    rates = {s: sum(len(t[s][0].token_ids) for t in kept) / sum(t[s][1] for t in kept) for s in sides}
+    return {**rates, "ratio": rates["constrained"] / rates["free"], "prompts": len(kept)}
+
+
+def _solve(model: unmask.Model, row: Row, level: str, **settings: Any) -> unmask.Reply:
+    """The answer may hold only a number, so that all the working is the effort's doing."""
+    only_a_number = {"regex": r"The answer is -?[0-9]{1,9}\."}
+    return model.chat(
+        row["question"], reasoning_effort=level, structured_outputs=only_a_number, temperature=0, **settings
+    )
+
+
+def _together(work: Callable[[Row], Any], rows: Iterable[Row]) -> list[Any]:
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        return list(threads.map(work, rows))
+
+
+def _valid(value: Any, schema: Row) -> bool:
+    return bool(jsonschema.validators.validator_for(schema)(schema).is_valid(value))
+
+
+def _as_schema(node: Any) -> Any:
+    """BFCL names types as Python does."""
+    if not isinstance(node, dict):
+        return node
+    own = {key: _as_schema(value) for key, value in node.items() if (key, value) != ("type", "any")}
+    return own | {"type": _BFCL_TYPES.get(kind, kind)} if isinstance(kind := own.get("type"), str) else own
+
+
+def _accepted(given: Row, accepted: dict[str, list[Any]]) -> bool:
+    def plain(value: Any) -> Any:
+        return re.sub(r"[\s,./_*^-]", "", value).lower() if isinstance(value, str) else value
+
+    return given.keys() <= accepted.keys() and all(
+        plain(given.get(name, "")) in map(plain, values) for name, values in accepted.items()
+    )
+
+
+if __name__ == "__main__":
+    measures = {own.__name__: own for own in (schemas, tools, effort, effort_time, speed)}
+    parser = argparse.ArgumentParser("python -m benchmarks.steering", description=__doc__)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("data", type=Path, nargs="?", help="JSON Lines: schemas, BFCL's calls, or GSM8K")
+    parser.add_argument("--limit", type=int)
+    parser.add_argument("--threads", type=int, default=2)
+    args = parser.parse_args()
+    lines = args.data.read_text("utf-8").splitlines()[: args.limit] if args.data else []
+    with unmask.load(threads=args.threads) as loaded:
+        print(json.dumps(measures[args.measure](loaded, [json.loads(line) for line in lines]), indent=2))
