@@ -61,10 +61,10 @@ def tools(model: unmask.Model, rows: Sequence[Row]) -> Row:
 
 def effort(model: unmask.Model, rows: Sequence[Row]) -> Row:
     """Accuracy with many questions at once. Their times are `effort_time`'s."""
+    solved = _together(lambda row: [_solve(model, row, level) for level in _EFFORTS], rows)
+    answers = [row["answer"].rpartition("####")[2].strip().replace(",", "") for row in rows]
     results = {}
-    for level in _EFFORTS:
-        replies = _together(lambda row, level=level: _solve(model, row, level), rows)  # type: ignore[misc]
-        answers = (row["answer"].rpartition("####")[2].strip().replace(",", "") for row in rows)
+    for level, replies in zip(_EFFORTS, zip(*solved, strict=True), strict=True):
         right = sum(reply.text.split()[-1].rstrip(".") == own for reply, own in zip(replies, answers, strict=True))
         thought = statistics.mean(reply.usage.reasoning_tokens for reply in replies)
         results[level] = {"right": right, "questions": len(rows), "mean reasoning tokens": thought}
@@ -143,5 +143,5 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     lines = args.data.read_text("utf-8").splitlines()[: args.limit] if args.data else []
-    with unmask.load(threads=args.threads) as loaded:
+    with unmask.load(threads=args.threads, prefix_cache_mb=512) as loaded:
         print(json.dumps(measures[args.measure](loaded, [json.loads(line) for line in lines]), indent=2))

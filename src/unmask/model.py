@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from unmask import chatting
+from unmask import chatting, filling
 from unmask.asking import prompted
 from unmask.choices import Choices
 from unmask.reply import Chunk, Reply, Start
@@ -102,6 +102,11 @@ class Model:
         if isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping):
             return self._stream_chat(prompt, settings)
         return self._stream_prompt(prompt, settings)
+
+    def fill(self, text: str | Sequence[str | Mapping[str, int]], **settings: Any) -> Reply:
+        """Fills the blanks of a text together. In a string they are runs of three or more underscores."""
+        asked = parse(filling.Fill, {"text": text, **settings})
+        return Stream(self._runtime, filling.fill(self._runtime, asked), asked.n).reply()
 
     def close(self) -> None:
         """Stops the engine. Requests that are still running fail."""

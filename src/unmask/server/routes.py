@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field, field_validator, model_validator
 from starlette.concurrency import run_in_threadpool
 
-from unmask import chatting
+from unmask import chatting, filling
 from unmask.asking import prompted
 from unmask.errors import RequestError
 from unmask.reply import Start
@@ -96,6 +96,7 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
 
 def _model_card(runtime: Runtime) -> Json:
     """With the fields of both OpenAI's list and Mercury's."""
+    endpoints = [f"{kind}completions" for kind in ("chat.", "", "fim.", "edit.", "apply.")]
     return {
         "id": runtime.checkpoint.name,
         "object": "model",
@@ -107,7 +108,7 @@ def _model_card(runtime: Runtime) -> Json:
         "input_modalities": ["text", "image"] if runtime.checkpoint.architecture.takes_images else ["text"],
         "output_modalities": ["text"],
         "pricing": {"prompt": "0", "completion": "0"},
-        "supported_endpoints": [f"{kind}completions" for kind in ("chat.", "", "fim.", "edit.", "apply.")],
+        "supported_endpoints": [*endpoints, "fill"] if filling.can_fill(runtime) else endpoints,
         "supported_features": ["tools", "json_mode", "structured_outputs"],
         "supported_sampling_parameters": _SAMPLING.split(),
         "decodings": runtime.decodings,

@@ -41,8 +41,8 @@ def _examples(required: bool) -> list[Json]:
 
     times = [("get_time", {"city": "Paris"}, "14:05"), ("get_time", {"city": "Cairo"}, "15:05")]
     return [
-        *exchange("What time is it in Paris and in Cairo?", "It is 14:05 in Paris and 15:05 in Cairo.", *times),
         *([] if required else exchange("Who painted the Mona Lisa?", "Leonardo da Vinci painted it.")),
+        *exchange("What time is it in Paris and in Cairo?", "It is 14:05 in Paris and 15:05 in Cairo.", *times),
         *exchange("Add 17 and 4.", "17 and 4 make 21.", ("add", {"a": 17, "b": 4}, "21")),
     ]
 
