@@ -1,24 +1,23 @@
-import io
-import re
-import sys
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
 from unmask.cli import options
-from unmask.model import Model
-from unmask.request import Settings, parse
+from unmask.cli.terminal import source
+from unmask.cli.terminal.piped import piped_text
+from unmask.errors import UnmaskError
 from unmask.runtime import DEFAULT_MODEL
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def run(
     command: Context,
-    prompt: Annotated[str, Argument(help="What to ask.")],
+    prompt: Annotated[str, Argument(help="What to ask. Standard input is added after it.", show_default=False)] = "",
     model: options.ModelOption = DEFAULT_MODEL,
-    max_tokens: Annotated[int | None, Option(help="Until the answer ends if left out.")] = None,
-    temperature: Annotated[float | None, Option(help="0 is greedy.  [default: 0.75]")] = None,
+    url: source.UrlOption = None,
+    api_key: source.KeyOption = None,
+    system: source.SystemOption = None,
+    max_tokens: source.MaxTokensOption = None,
+    temperature: source.TemperatureOption = None,
     top_p: float | None = None,
     top_k: int | None = None,
     seed: int | None = None,
@@ -31,20 +30,16 @@ def run(
     threads: options.ThreadsOption = None,
     context: options.ContextOption = None,
 ) -> None:
-    """Answer one prompt."""
-    settings = options.given(command, Settings)
-    parse(Settings, settings)  # before a model is downloaded
-    runtime = options.open_runtime(command)
-    options.say(*runtime.describe())
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    """Answer one prompt.
 
-    chat = runtime.tokenizer.template.exists
-    with Model(runtime).stream([{"role": "user", "content": prompt}] if chat else prompt, **settings) as stream:
-        for chunk in stream:
-            # A model must not be able to send the terminal commands.
-            print(_CONTROL.sub("", chunk.text) if sys.stdout.isatty() else chunk.text, end="", flush=True)
-        reply = stream.reply()
-    print(flush=True)
-    tokens, seconds = reply.usage.completion_tokens, (reply.timings.prompt_ms + reply.timings.decode_ms) / 1000
-    options.say(f"{tokens} tokens, {tokens / seconds:.0f} a second, {reply.tokens_per_pass:.2f} a pass")
+    \b
+      unmask run "Why is the sky blue?"
+      unmask run "Summarise this:" < notes.txt > summary.txt
+      unmask run "Name three rivers." --url http://127.0.0.1:8000
+    """
+    from unmask.cli.terminal.view import View
+
+    asked = "\n\n".join(part for part in (prompt, piped_text()) if part.strip() not in ("", "-"))
+    if not asked:
+        raise UnmaskError("There is no prompt; give one as an argument or on standard input.")
+    View().show(source.open_source(command), [*source.opening(system), {"role": "user", "content": asked}])

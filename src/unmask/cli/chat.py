@@ -1,0 +1,76 @@
+import sys
+
+from typer import Context
+
+from unmask.cli import options
+from unmask.cli.terminal import source
+from unmask.cli.terminal.piped import piped_text
+from unmask.errors import UnmaskError
+from unmask.runtime import DEFAULT_MODEL
+
+_KEYS = "Ctrl-C stops an answer, /new starts afresh, and Ctrl-D or /exit leaves."
+
+
+def chat(
+    command: Context,
+    model: options.ModelOption = DEFAULT_MODEL,
+    url: source.UrlOption = None,
+    api_key: source.KeyOption = None,
+    system: source.SystemOption = None,
+    max_tokens: source.MaxTokensOption = None,
+    temperature: source.TemperatureOption = None,
+    seed: int | None = None,
+    decoding: options.DecodingOption = "auto",
+    denoiser: options.DenoiserOption = None,
+    weights: options.WeightsOption = None,
+    backend: options.BackendOption = "auto",
+    device: options.DeviceOption = None,
+    threads: options.ThreadsOption = None,
+    context: options.ContextOption = None,
+) -> None:
+    """Chat, and watch each answer denoise.
+
+    \b
+      unmask chat
+      unmask chat --system "Answer in French." --temperature 0
+      unmask chat --url http://127.0.0.1:8000
+    """
+    from unmask.cli.terminal.view import View, print_legend, remark
+
+    answers, messages, unsent = source.open_source(command), source.opening(system), ""
+    if interactive := sys.stdin.isatty():
+        from unmask.cli.terminal.keyboard import Keyboard
+
+        keyboard = Keyboard()
+        remark(_KEYS)
+        print_legend()
+    script = iter(piped_text().split("\n"))
+
+    while (line := keyboard.read(unsent) if interactive else next(script, None)) is not None:
+        unsent = ""
+        match line.strip():
+            case "":
+                continue
+            case "/exit" | "/quit" | "/bye":
+                return
+            case "/new" | "/clear":
+                messages = source.opening(system)
+                remark("A new conversation.")
+                continue
+            case "/help" | "/?":
+                remark(_KEYS)
+                continue
+        view, asked = View(), [*messages, {"role": "user", "content": line}]
+        try:
+            view.show(answers, asked)
+        except (KeyboardInterrupt, UnmaskError) as error:
+            if not interactive:
+                raise
+            if isinstance(error, UnmaskError):
+                remark(str(error), "red")
+                unsent = line
+                continue
+            remark("Stopped.")
+        if view.text:
+            messages = [*asked, {"role": "assistant", "content": view.text}]
+        remark("")

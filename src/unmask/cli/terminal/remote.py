@@ -1,0 +1,60 @@
+"""Answers from a running server."""
+
+import json
+from typing import Any
+
+import httpx
+
+from unmask.cli.terminal.source import Answer, Ending
+from unmask.errors import UnmaskError
+from unmask.measure.sse import Json, error_message, events
+from unmask.model import Messages
+from unmask.reply import Frame, FrameToken
+
+_TIMEOUT = httpx.Timeout(600, connect=10)
+
+
+class Remote:
+    def __init__(self, url: str, key: str | None, settings: dict[str, Any]) -> None:
+        self._url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        key = (key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise UnmaskError("The API key holds characters that no key has; check --api-key and UNMASK_API_KEY.")
+        self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
+        self._settings = {name: value for name, value in settings.items() if value not in (None, (), [])}
+
+    def answer(self, messages: Messages, diffusing: bool) -> Answer:
+        streaming = {"stream": True, "stream_options": {"include_usage": True}, "diffusing": diffusing}
+        body = json.dumps({"messages": messages, **streaming, **self._settings})
+        route = f"{self._url}/v1/chat/completions"
+        try:
+            with httpx.stream("POST", route, content=body, headers=self._headers, timeout=_TIMEOUT) as response:
+                if not response.is_success:
+                    said = error_message(response.read())
+                    raise UnmaskError(f"{self._url} answered with status {response.status_code}: {said}")
+                yield from _read(response)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
+            raise UnmaskError(f"Cannot reach {self._url} ({error}); start unmask serve, or check --url.") from error
+        except httpx.HTTPError as error:
+            raise UnmaskError(f"{self._url} went away before the answer ended; check that it is running.") from error
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UnmaskError(f"{self._url} does not answer as unmask does; check --url.") from error
+
+
+def _read(response: httpx.Response) -> Answer:
+    closing: Json = {}
+    reason = None
+    for chunk in events(response.iter_bytes()):
+        closing |= {name: value for name, value in chunk.items() if value}
+        for choice in chunk["choices"]:
+            reason, text = choice.get("finish_reason") or reason, choice["delta"].get("content") or ""
+            yield _frame(text, chunk["diffusion_meta"]) if "diffusion_meta" in chunk else text
+    if reason is None:
+        raise httpx.ReadError("The stream was cut short.")
+    passes = closing.get("timings", {}).get("forward_passes")
+    yield Ending(closing["usage"]["completion_tokens"], passes, reason, closing.get("warning"))
+
+
+def _frame(text: str, meta: Json) -> Frame:
+    tokens = [FrameToken(token["text"], token["state"], token["confidence"], token["pass"]) for token in meta["tokens"]]
+    return Frame(text, meta["diffusion_progress"], meta["pass"], meta["elapsed_ms"], meta["first"], tokens)

@@ -1,0 +1,71 @@
+"""Where answers come from: a model loaded here, or a running server."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol
+
+from typer import Context, Option
+
+from unmask.cli import options
+from unmask.errors import UnmaskError
+from unmask.model import Messages, Model
+from unmask.reply import Frame
+from unmask.request import Settings, parse
+from unmask.runtime import DEFAULT_MODEL, Options, Runtime
+
+SystemOption = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
+MaxTokensOption = Annotated[int | None, Option(help="Until the answer ends if left out.")]
+TemperatureOption = Annotated[float | None, Option(help="0 is greedy.  [default: 0.75]")]
+UrlOption = Annotated[str | None, Option("--url", metavar="URL", help="Ask a running server, and load nothing.")]
+KeyOption = Annotated[str | None, Option(metavar="KEY", envvar="UNMASK_API_KEY", help="For --url.")]
+
+
+@dataclass(frozen=True)
+class Ending:
+    tokens: int
+    passes: int | None
+    reason: str | None
+    warning: str | None
+
+
+# An answer is frames, each replacing the last, or else pieces of text that add up; then its ending.
+Answer = Generator[Frame | str | Ending]
+
+
+class Source(Protocol):
+    def answer(self, messages: Messages, diffusing: bool) -> Answer:
+        """Closing it cancels the request."""
+
+
+class Local:
+    def __init__(self, runtime: Runtime, settings: dict[str, Any]) -> None:
+        self._model, self._settings = Model(runtime), settings
+        self._chats = runtime.tokenizer.template.exists
+
+    def answer(self, messages: Messages, diffusing: bool) -> Answer:
+        prompt = messages if self._chats else "\n\n".join(message["content"] for message in messages)
+        with self._model.stream(prompt, diffusing=diffusing, **self._settings) as stream:
+            yield from filter(None, (chunk.frame if diffusing else chunk.text for chunk in stream))
+            reply = stream.reply()
+        yield Ending(reply.usage.completion_tokens, reply.timings.forward_passes, reply.finish_reason, reply.warning)
+
+
+def open_source(command: Context) -> Source:
+    settings, params = options.given(command, Settings), command.params
+    parse(Settings, settings)  # before a model is downloaded
+    if params["url"] is None:
+        runtime = options.open_runtime(command)
+        options.say(*runtime.describe())
+        return Local(runtime, settings)
+
+    from unmask.cli.terminal.remote import Remote
+
+    for name, value in options.given(command, Options).items():
+        if name not in settings and value not in (None, "auto"):
+            raise UnmaskError(f"--{name} is for a model that is loaded here; leave out either it or --url.")
+    model = None if params["model"] == DEFAULT_MODEL else params["model"]
+    return Remote(params["url"], params["api_key"], settings | {"model": model})
+
+
+def opening(system: str | None) -> list[dict[str, str]]:
+    return [{"role": "system", "content": system}] if system else []
