@@ -14,6 +14,8 @@ test: lint
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno lint
+	DENO_NO_UPDATE_CHECK=1 $(BIN)/deno fmt --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -5,7 +5,7 @@ import { stream, wasStopped } from "./api.js";
 
 export const isSettled = (place) => place.state === "settled" || place.state === "corrected";
 export const textOf = (places) => places.map((place) => place.text).join("");
-export const blankRecording = () => ({ frames: [], reasoning: "", ms: 0, ending: "interrupted" });
+export const blankRecording = () => ({ frames: [], ms: 0, ending: "interrupted" });
 
 /** Fills `recording` from a request, calling `onNews` with each chunk. Never throws: see `ending` and `error`. */
 export async function record(recording, route, body, signal, onNews = () => {}) {
@@ -15,7 +15,6 @@ export async function record(recording, route, body, signal, onNews = () => {}) 
       const { diffusion_meta: meta, choices: [choice] = [] } = chunk;
       recording.ms = performance.now() - began;
       if (meta) recording.frames.push({ at: recording.ms, pass: meta.pass, first: meta.first, tokens: meta.tokens });
-      recording.reasoning += choice?.delta?.reasoning_content ?? "";
       recording.ending = choice?.finish_reason ?? recording.ending;
       for (const field of ["usage", "timings", "warning"]) recording[field] ??= chunk[field];
       onNews();

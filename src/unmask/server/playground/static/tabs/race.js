@@ -85,6 +85,7 @@ async function race(messages, signal) {
   player.load({ times, slowdown: 1, label: (index) => duration(Math.min(times[index], longest)) });
   report(...verdict());
   draw();
+  $("#verdict").scrollIntoView();
   if (!prefersStillness()) player.play();
 }
 

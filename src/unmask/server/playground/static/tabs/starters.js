@@ -1,14 +1,14 @@
-// Each of these was tried on the default model, and the canvas's on RoBERTa. Try a new one before adding it.
+// Each of these was tried on the default model at temperature 0, and the canvas's on RoBERTa. Try a new one before adding it.
 
 export const STARTERS = {
   chat: [
     { title: "Code", text: "Write a Python function that checks whether a number is prime." },
     { title: "Explain", text: "Explain what a hash table is in three sentences." },
-    { title: "List", text: "Give me five tips for writing a good commit message." },
-    { title: "Web page", text: "Write an HTML page with a button that counts its clicks." },
+    { title: "List", text: "Give me five tips for a good night's sleep." },
+    { title: "Web page", text: "Write an HTML page with a button that rolls a die and shows the result." },
   ],
   race: [
-    { title: "Code", text: "Write a Python class for a stack with push, pop and peek." },
+    { title: "Code", text: "Write a Python function that checks whether a number is prime." },
     { title: "Prose", text: "Explain how vaccines work in one paragraph." },
   ],
   code: [

@@ -56,8 +56,7 @@ export class Answer {
 
     holdHeight(this.#text, open);
     drawPlaces(this.#text, places, { open, byPass: byPass && !this.#live, language: recording.language });
+    if (index !== null) $(".trail", this.#text)?.scrollIntoView({ block: "nearest" });
     drawFigures($(".figures", this.element), recording);
-    if (recording.reasoning) $(".reasoning p", this.element).textContent = recording.reasoning;
-    $(".reasoning", this.element).hidden = !recording.reasoning;
   }
 }

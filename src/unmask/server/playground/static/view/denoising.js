@@ -47,8 +47,10 @@ export function drawPlaces(element, places, { open = false, byPass = false, lang
     let plain = at;
     for (let index = indexAt(starts, at); starts[index] < end; index++) {
       if (!byPass && !(open && settled[index].state === "corrected")) continue;
-      const from = Math.max(at, starts[index]), to = Math.min(end, starts[index + 1]);
-      nodes.push(source.slice(plain, from), to > from && token(settled[index], source.slice(from, to), byPass));
+      const space = byPass ? 0 : Math.max(settled[index].text.search(/\S/), 0); // is no part of a corrected word
+      const from = Math.max(at, starts[index] + space), to = Math.min(end, starts[index + 1]);
+      if (from >= to) continue;
+      nodes.push(source.slice(plain, from), token(settled[index], source.slice(from, to), byPass));
       plain = to;
     }
     nodes.push(source.slice(plain, end));

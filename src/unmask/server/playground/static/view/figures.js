@@ -16,5 +16,7 @@ export function drawFigures(list, recording) {
     [perPass.toFixed(1), "tokens/pass"],
     [tokens, tokens === 1 ? "token" : "tokens"],
   ];
+  const reasoned = recording.usage?.completion_tokens_details?.reasoning_tokens;
+  if (reasoned) pairs.push([reasoned, "of them reasoning"]);
   drawPairs(list, tokens ? pairs : []);
 }
