@@ -34,11 +34,9 @@ def admit(architecture: Architecture, name: BackendName, device: str | None, wei
     if _backend_name(architecture, name, device, weights) == "native":
         _native_footprint(architecture, weights)
         return
-    memory, place = _torch_memory(device)
+    on_cpu = device == "cpu" or not (device or _has_cuda())
     choices = [Footprint.of(architecture, kind, native=False) for kind in _WEIGHT_TYPES["torch"]]
-    fitting(
-        choices, weights or ("float32" if device == "cpu" or not (device or _has_cuda()) else "bfloat16"), memory, place
-    )
+    fitting(choices, weights or ("float32" if on_cpu else "bfloat16"), *_torch_memory(device))
 
 
 def open_backend(

@@ -2,7 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from unmask.backends.interface import Guess
+from unmask.storage import Floats
+
+_CANDIDATES = 8  # for each slot
+
+
+def refined(logits: Floats, guesses: Sequence[Sequence[Guess]]) -> tuple[Floats, list[dict[int, float]]]:
+    """`Denoiser.refine` for a slot that is a row of logits. Paths need no memory."""
+    best, odds = np.argpartition(logits, -min(_CANDIDATES, len(logits)))[-_CANDIDATES:], np.exp(logits - logits.max())
+    chances = dict(zip(best.tolist(), (odds[best] / odds.sum()).tolist(), strict=True))
+    return np.empty((len(guesses), 0), np.float32), blended(chances, guesses)
 
 
 def blended(chances: Mapping[int, float], guesses: Sequence[Sequence[Guess]]) -> list[dict[int, float]]:

@@ -8,10 +8,12 @@ import numpy as np
 from unmask import _core
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import Backend, Pick, Read, Readout, Sampling, Segment
+from unmask.backends.native.dflash import NativeDFlash
 from unmask.backends.native.packed_model import packed_model
-from unmask.backends.native.packing import matrix_of
+from unmask.backends.native.packing import Head, matrix_of
 from unmask.backends.native.stack import Stack
 from unmask.checkpoint import Checkpoint
+from unmask.checkpoint.dflash import DFlash
 from unmask.errors import UnmaskError
 from unmask.storage import Floats
 
@@ -40,7 +42,7 @@ class NativeBackend(Backend):
         free_rows, float_cost = _BALANCE[kernels]
         sweep = _INT4_SWEEP if weights == "int4" else 1
         self.cost = PassCost.of(architecture, free_rows * sweep, *((float_cost, 2 / sweep) if quantised else (1, 1)))
-        self.weights = weights
+        self._weights = weights
         self.machine = _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
@@ -48,7 +50,9 @@ class NativeBackend(Backend):
         self._embedding = checkpoint.table("embed.weight")
         self._stack = Stack(self.machine, architecture, packed, page_count, half=quantised)
         self._norm = packed["norm.weight"]
-        self._head = matrix_of(packed, "head", architecture.hidden)
+        gains = checkpoint.read("norm.weight")
+        balance = np.divide(self._norm, gains, out=np.ones_like(gains), where=gains != 0)
+        self._head = Head(matrix_of(packed, "head", architecture.hidden), balance)
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
         self.page_count, self.page_bytes = page_count, self._stack.cache[0].nbytes
 
@@ -69,8 +73,11 @@ class NativeBackend(Backend):
     def logits(self, x: Floats) -> Floats:
         """The logits of a few rows of the last layer's output. The next call overwrites them."""
         logits = self._logits[: len(x)]
-        self.machine.multiply(self._head, x, logits, norm=self._norm, eps=self.architecture.eps)
+        self.machine.multiply(self._head.matrix, x, logits, norm=self._norm, eps=self.architecture.eps)
         return logits
+
+    def attach_dflash(self, dflash: DFlash) -> None:
+        self.denoiser = NativeDFlash(dflash, self._embedding, self._head, self.machine, self._weights, self.page_count)
 
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
         self._stack.move(pages, slots, start)

@@ -59,8 +59,9 @@ class NativeDenoiser:
             for name, matrix in matrices.items()
         }
         body: dict[str, np.ndarray] = {}
-        for layer in (f"layers.{index}" for index in range(recipe.layers)):
-            body.update(packer.layer(layer, {name: tensors[f"{layer}.{name}"] for name in recipe.body.layer_shapes()}))
+        for index in range(recipe.layers):
+            own = {name: tensors[f"layers.{index}.{name}"] for name in recipe.body.layer_shapes(index)}
+            body.update(packer.layer(f"layers.{index}", own))
         self._body = Stack(machine, recipe.body, body, page_count, half=int8)
 
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:

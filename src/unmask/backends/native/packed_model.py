@@ -3,8 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 from rich.console import Console
@@ -14,6 +13,7 @@ from unmask import _core, system
 from unmask.backends.native.balance import Balancer
 from unmask.backends.native.packing import Packed, Packer
 from unmask.checkpoint import Architecture, Checkpoint
+from unmask.checkpoint.tensors import StoredTensors
 from unmask.errors import UnmaskError
 from unmask.storage import Floats, TensorFile, Tensors, sole_writer, write_tensors
 
@@ -23,8 +23,7 @@ _HEAD_ROWS_AT_ONCE = 4096
 
 def packed_model(checkpoint: Checkpoint, machine: _core.Machine, weights: str) -> Packed:
     identity = [checkpoint.config.values, checkpoint.fingerprint]
-    tensors = _pack(checkpoint, machine, weights)
-    return cached(checkpoint.folder, checkpoint.files, checkpoint.architecture, identity, weights, tensors)
+    return cached(checkpoint, identity, weights, _pack(checkpoint, machine, weights))
 
 
 def packed_bytes(architecture: Architecture, weights: str) -> int:
@@ -35,18 +34,11 @@ def packed_bytes(architecture: Architecture, weights: str) -> int:
     return head + (architecture.weight_count - head) * _core.GROUP_BYTES[weights] // (_core.TILE * _core.GROUP)
 
 
-def cached(
-    folder: Path,
-    files: Sequence[TensorFile],
-    shape: Architecture,
-    identity: list[object],
-    weights: str,
-    tensors: Tensors,
-) -> Packed:
-    """What was packed from `files`. `tensors` are drawn on only if those, or `identity`, have changed since."""
-    place = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
+def cached(source: StoredTensors, identity: list[object], weights: str, tensors: Tensors) -> Packed:
+    """What was packed from `source`. `tensors` are drawn on only if its files, or `identity`, have changed since."""
+    place = hashlib.sha256(bytes(source.files[-1].path.parent.resolve())).hexdigest()[:16]
     path = system.home() / "packed" / f"{place}-{weights}.safetensors"
-    sources = [(file.path.name, (stat := file.path.stat()).st_size, stat.st_mtime_ns) for file in files]
+    sources = [(file.path.name, (stat := file.path.stat()).st_size, stat.st_mtime_ns) for file in source.files]
     stamp = hashlib.sha256(json.dumps([sources, *identity]).encode())
     metadata = {"format": "unmask-packed", "version": FORMAT_VERSION, "source": stamp.hexdigest()}
 
@@ -61,7 +53,7 @@ def cached(
     with sole_writer(path):
         try:
             if not mapped():  # by whoever was waited for
-                write_tensors(path, tensors, metadata, header_bytes=4096 * (len(shape.shapes()) // 8 + 1))
+                write_tensors(path, tensors, metadata, header_bytes=4096 * (len(source.architecture.shapes()) // 8 + 2))
         except UnmaskError:
             if not mapped():  # without locks another process can finish first, and Windows then keeps its file
                 raise

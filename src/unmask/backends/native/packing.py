@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,11 @@ from unmask.storage import Floats, Tensors
 
 Packed = Mapping[str, NDArray[Any]]
 _Join = Callable[[Sequence[Floats]], Floats]
+
+
+class Head(NamedTuple):
+    matrix: _core.Matrix
+    balance: Floats  # what a final norm must be multiplied by to go with it
 
 
 class Packer:

@@ -6,14 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmask.backends.guesses import blended
+from unmask.backends.guesses import refined
 from unmask.backends.interface import Guess, Segment, block_rows
 from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention, copy_page, places
 from unmask.checkpoint.dflash import DFlash
 from unmask.storage import Floats
-
-_CANDIDATES = 8  # for each slot
 
 
 class TorchDFlash:
@@ -48,9 +46,7 @@ class TorchDFlash:
     def refine(
         self, slot: Floats, memories: Floats | None, tokens: Sequence[int], guesses: Sequence[Sequence[Guess]]
     ) -> tuple[Floats, list[dict[int, float]]]:
-        chances, candidates = torch.from_numpy(slot).softmax(0).topk(min(_CANDIDATES, len(slot)))
-        likeliest = dict(zip(candidates.tolist(), chances.tolist(), strict=True))
-        return np.empty((len(tokens), 0), np.float32), blended(likeliest, guesses)
+        return refined(slot, guesses)
 
     def copy_page(self, source: int, target: int) -> None:
         copy_page(self._cache, source, target)
