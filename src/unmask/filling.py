@@ -72,7 +72,7 @@ class Fill(Settings):
 
 def can_fill(runtime: Runtime) -> bool:
     model = runtime.backend.architecture.diffusion
-    return model is not None and model.attention == "full"
+    return model is not None and (model.attention == "full" or model.opening is not None)
 
 
 def fill(runtime: Runtime, asked: Fill) -> Start:
@@ -132,7 +132,7 @@ class _Text:
             raise self._too_long(param)
 
         shown = [*(part.removesuffix(" ") for part in given[:-1]), given[-1]]
-        opening = tokenizer.encode("")[: -len(model.closing) or None]
+        opening = tokenizer.encode("")[: -len(model.closing) or None] if model.opening is None else [model.opening]
         # A gap at either end of the text still needs a neighbour.
         boundary = sorted(tokenizer.end_tokens)[:1] or [0]
         self._before = opening + tokenizer.encode_text(shown[0]) or boundary
@@ -177,7 +177,8 @@ class _Text:
                 places.append(FrameToken(joint.add(MASK), "masked"))
                 continue
             text = detokeniser.add(cell.token) + (detokeniser.finish() if index == len(cells) else "")
-            places.append(FrameToken(joint.add(text), "settled", cell.confidence, cell.filled_in))
+            drafted = FrameToken(joint.add(text), "drafted", cell.confidence)
+            places.append(replace(drafted, state="settled", settled_in=cell.filled_in) if cell.final else drafted)
         return places
 
     def _too_long(self, param: str) -> RequestError:
@@ -203,7 +204,7 @@ class _Filling:
         final, blanks = "", []
         for given, places in parts:
             final += given.text
-            if not state.sized or any(place.state == "masked" for place in places):
+            if not state.sized or any(place.state != "settled" for place in places):
                 break
             blanks.append("".join(place.text for place in places))
             final += blanks[-1]

@@ -88,7 +88,7 @@ class DiffusionDecoder(Decoder):
     def _opens_block(self) -> bool:
         """Whether the next token is a block's first, and the row that predicts it lies in the finished text."""
         predicts_next = self._model.shifted or self._model.autoregressive
-        return predicts_next and 0 < self.canvas.cursor == self.canvas.stretch.start
+        return predicts_next and not self._parts.folded and 0 < self.canvas.cursor == self.canvas.stretch.start
 
     def _is_refresh(self) -> bool:
         """Whether to run the whole stretch. A shifted model's window lacks the row for its first place."""
@@ -97,8 +97,18 @@ class DiffusionDecoder(Decoder):
     def _span(self) -> range:
         stretch, window = self.canvas.stretch, self.canvas.window
         if self._is_refresh():
-            return range(min(self.cached, stretch.start), stretch.stop)
+            first = self._row_for(stretch.start) if stretch.start in self.canvas.masked else stretch.start
+            return range(min(self.cached, first), stretch.stop)
         return range(window[0], stretch.stop if self._parts.cache == "prefix" else window[-1] + 1)
+
+    def _window(self) -> Sequence[int]:
+        """Without the places after an end token, if the model would not know what to put there."""
+        window = self.canvas.window
+        if not self._parts.padded:
+            for index, at in enumerate(window, 1):
+                if at in self._drafts and self._drafts[at].token in self.task.end_tokens:
+                    return window[:index]
+        return window
 
     def _row_for(self, place: int) -> int:
         return place - self._model.shifted
@@ -119,10 +129,11 @@ class DiffusionDecoder(Decoder):
         canvas = self.canvas
         steered = self._steer(Read(0))
         self._constrained = steered.allowed is not None
+        revisable = max(span.start, canvas.stretch.start)  # rows from here on see the drafts
         self._places = [
             at
-            for at in canvas.window
-            if at in canvas.masked or (self._revises() and at >= canvas.cursor and self._row_for(at) in span)
+            for at in self._window()
+            if at in canvas.masked or (self._revises() and at in self._drafts and self._row_for(at) >= revisable)
         ]
         reads = []
         for at in self._places:
@@ -143,7 +154,7 @@ class DiffusionDecoder(Decoder):
         canvas, parts = self.canvas, self._parts
         self._wanted_mask |= {at for at, pick in picks.items() if token_of(pick) == canvas.mask}
         picks = {at: pick for at, pick in picks.items() if pick.token != canvas.mask}
-        was_full = canvas.masked.isdisjoint(canvas.window)
+        was_full = canvas.masked.isdisjoint(self._window())
         edits = {
             at: pick
             for at, pick in picks.items()
@@ -159,7 +170,7 @@ class DiffusionDecoder(Decoder):
         self._step += 1
         self._editing_steps += was_full
 
-        full = canvas.masked.isdisjoint(canvas.window)
+        full = canvas.masked.isdisjoint(self._window())
         revised = full and ((was_full and not edits) or self._editing_steps >= parts.editing_steps)
         # A grammar must hear of each token before it can rule on the next, so under one nothing waits for revision.
         if revised or self._constrained or not self._revises():

@@ -36,6 +36,7 @@ class Cell(NamedTuple):
     token: int
     confidence: float
     filled_in: int  # the pass
+    final: bool  # else it may still be revised
 
 
 class State(NamedTuple):
@@ -51,6 +52,7 @@ class GapCanvas(Canvas):
 
     def __init__(self, model: Diffusion, before: Sequence[int], gaps: Sequence[Gap], parts: Parts) -> None:
         super().__init__(model, before, parts, sum(gap.most for gap in gaps))
+        self._opened = model.opening is not None
         self._before = before
         self._gaps = gaps
         self.lay_out([gap.least for gap in gaps])
@@ -72,6 +74,9 @@ class GapCanvas(Canvas):
     def advance(self) -> None:
         del self._ahead[0]
         self.cursor = self._ahead[0] if self._ahead else len(self.tokens)
+
+    def horizon(self, place: int) -> int:
+        return 1 if self._opened and place == 0 else self.stretch.stop
 
     def ahead(self) -> Sequence[int]:
         return self._ahead
@@ -145,7 +150,12 @@ class GapDecoder(DiffusionDecoder):
 
     def _commit(self, picks: dict[int, Pick]) -> None:
         super()._commit(picks)
-        self._cells |= {at: Cell(pick.token, confidence(pick), self._passes) for at, pick in picks.items()}
+        for at, pick in picks.items():
+            self._cells[at] = Cell(pick.token, confidence(pick), self._passes, final=not self._revises())
+
+    def _settle_one(self) -> None:
+        self._cells[self.canvas.cursor] = self._cells[self.canvas.cursor]._replace(final=True)
+        super()._settle_one()
 
     def _publish(self) -> None:
         gaps = [[self._cells.get(at) for at in span] for span in self.canvas.spans]

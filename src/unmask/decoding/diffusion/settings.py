@@ -42,6 +42,8 @@ class Parts:
     sub_blocks: int = 1
     greedy_opening: bool = False  # a block's first token is the likeliest, at any temperature
     lone_opening: bool = False  # a pass that refreshes the cache commits only the block's first place
+    folded: bool = False  # a block's first token needs no pass of its own: it is denoised along with the others
+    padded: bool = True  # the model was trained to fill the places after an end token
 
 
 _LLADA2 = Parts(grid="prompt_start", threshold=0.95, cache="exact", shaped=True)
@@ -56,6 +58,7 @@ PRESETS = {
     "sdar": replace(_LLADA2, threshold=0.85),
     "fast-dllm-v2": replace(_LLADA2, threshold=0.9, top_p=0.95, sub_blocks=4, greedy_opening=True),
     "nemotron": Parts(threshold=0.9, cache="exact"),
+    "converted": Parts(threshold=0.6, editing_threshold=0.7, editing_steps=0, cache="exact", folded=True, padded=False),
 }
 
 _USUAL_BLOCK = 32
