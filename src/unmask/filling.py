@@ -139,7 +139,7 @@ class _Text:
         self._gaps = []
         for index, (least, most) in enumerate(lengths, 1):
             after, last = shown[index], index == len(lengths)
-            closed_up = " " + after if given[index - 1].endswith(" ") and after[:1].strip() else after
+            closed_up = " " * given[index - 1].endswith(" ") + after
             closing = list(model.closing) or boundary * (not after) if last else []
             self._gaps.append(Gap(least, most, *(tokenizer.encode_text(own) + closing for own in (after, closed_up))))
         longest = sum(max(gap.most + len(gap.after), len(gap.after_nothing)) for gap in self._gaps)

@@ -21,7 +21,6 @@ from unmask.decoding.diffusion.settings import Parts
 from unmask.decoding.guide import FINISHED
 
 _PATIENCE = 6  # lengths that are tried past the best so far
-_BREVITY = 0.5  # a length's prior is (1 + length) ** -_BREVITY
 
 
 @dataclass(frozen=True)
@@ -82,6 +81,11 @@ class GapCanvas(Canvas):
         return self._ahead
 
 
+def _log_prior(length: int) -> float:
+    """Mildly for short gaps. Fitted to RoBERTa on words cut from sentences."""
+    return -0.3 * math.log(max(length, 1))
+
+
 class _Search:
     """For one gap's length, from the shortest up."""
 
@@ -92,11 +96,11 @@ class _Search:
         self.open = gap.least < gap.most
 
     def tried(self, fit: float) -> None:
-        fit -= _BREVITY * math.log1p(self.length)
+        fit += _log_prior(self.length)
         if fit > self._best[0]:
             self._best = (fit, self.length)
         best_fit, best = self._best
-        can_win = -_BREVITY * math.log1p(self.length + 1) > best_fit
+        can_win = _log_prior(self.length + 1) > best_fit  # no fit is above zero
         self.open = can_win and self.length < min(self._most, best + _PATIENCE)
         self.length = self.length + 1 if self.open else best
 
