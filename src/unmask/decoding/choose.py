@@ -7,6 +7,7 @@ from unmask.backends.interface import Backend
 from unmask.decoding.decoder import Decoder, Task
 from unmask.decoding.diffusion.canvas import canvas_for
 from unmask.decoding.diffusion.decoder import DiffusionDecoder
+from unmask.decoding.diffusion.renoising import Renoising, RenoisingDecoder
 from unmask.decoding.diffusion.settings import parts_for
 from unmask.decoding.plain import PlainDecoder
 from unmask.decoding.self_verified import SelfVerifiedDecoder
@@ -34,6 +35,10 @@ def open_decoder(
         assert model is not None
         if task.score_prompt:
             raise RequestError("diffusion decoding cannot score a prompt; leave out echo or logprobs.", "echo")
+        if model.mask is None:
+            return RenoisingDecoder(
+                task, backend.architecture.vocabulary, Renoising.of(backend.architecture, diffusion)
+            )
         parts = parts_for(backend.architecture, diffusion, effort)
         return DiffusionDecoder(task, model, parts, canvas_for(model, task.prompt, parts, task.context))
     if diffusion:

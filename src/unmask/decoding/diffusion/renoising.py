@@ -1,0 +1,150 @@
+"""For a model whose noise is random tokens, as DiffusionGemma's is.
+
+No mask says which places are open, so every pass decides afresh which to keep: those within an entropy budget.
+The others get new noise. Once the likeliest text holds still, that text is settled, and the next canvas opens.
+"""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from unmask.backends.interface import Pick, Read, Readout, Sampling, Segment, block_rows, causal_rows
+from unmask.checkpoint import Architecture
+from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
+from unmask.decoding.diffusion.commit import confidence, within_entropy
+from unmask.decoding.diffusion.settings import checked, refusal
+
+
+@dataclass(frozen=True)
+class Renoising:
+    """The published sampler, under the names that a checkpoint's generation config amends it by."""
+
+    block_length: int
+    max_denoising_steps: int = 48
+    t_min: float = 0.4
+    t_max: float = 0.8
+    entropy_bound: float = 0.1
+    stability_threshold: int = 1  # passes that must leave the likeliest text unchanged ...
+    confidence_threshold: float = 0.005  # ... and the mean entropy that it must be under
+
+    @classmethod
+    def of(cls, architecture: Architecture, asked: Mapping[str, Any] | None) -> "Renoising":
+        model = architecture.diffusion
+        assert model is not None
+        given = checked(asked, ("block_length", "steps_per_block", "entropy_bound", "cache"), model.preset)
+        if given.pop("cache", "exact") != "exact":
+            raise refusal("cache", f"is always exact for a {model.preset} model; leave it out")
+        if "steps_per_block" in given:
+            given["max_denoising_steps"] = given.pop("steps_per_block")
+        return cls(**{"block_length": model.block, **model.defaults} | given)
+
+    def temperature(self, step: int) -> float:
+        return self.t_min + (self.t_max - self.t_min) * max(1 - step / self.max_denoising_steps, 0)
+
+
+def noise(sampling: Sampling, places: range, step: int, vocabulary: int) -> list[int]:
+    return np.random.default_rng(sampling.key(places.start, step)).integers(vocabulary, size=len(places)).tolist()
+
+
+class RenoisingDecoder(Decoder):
+    """Where the guide objects, the text before that place is pinned, and the same canvas goes on being denoised."""
+
+    def __init__(self, task: Task, vocabulary: int, sampler: Renoising) -> None:
+        super().__init__(task)
+        self.cache_kind = None if task.images else "causal"  # every image has the same tokens
+        self._vocabulary = vocabulary
+        self._sampler = sampler
+        # The sampler reads its entropies off its own temperatures. A request's would upset it, so only 0 counts:
+        # it takes the likeliest tokens, from noise that is always the same.
+        self._greedy = not task.sampling.temperature
+        seed, penalty = 0 if self._greedy else task.sampling.seed, task.sampling.repetition_penalty
+        self._sampling = Sampling(seed=seed, repetition_penalty=penalty, shaped=True)
+        self.settle_forced()
+        self._open_canvas()
+        self._caught_up_at = len(self.tokens)  # with less than this in the cache, it is reading a prompt
+
+    @property
+    def unread(self) -> int:
+        return self._places.start - self.cached if self.cached < self._caught_up_at else 0
+
+    @property
+    def least_rows(self) -> int:
+        return self._places.start - self.cached or len(self._places)
+
+    def slots_needed(self, rows: int) -> int:
+        return self._places.stop
+
+    def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
+        start, images = self._places.start, self.task.images
+        if self.cached < start:
+            stop = min(self.cached + budget.rows, start) if self.unread else start
+            stop = max([stop, *(image.start + image.length for image in images if image.start < stop)])
+            return Segment(pages, causal_rows(self.tokens[self.cached : stop], self.cached), [], images=images)
+
+        canvas = noise(self._sampling, self._places, self._step, self._vocabulary)
+        for at, pick in self._kept.items():
+            canvas[at - start] = pick.token
+        canvas[: len(self.tokens) - start] = self.tokens[start:]
+        # Later places share the penalties, but not the grammar, nor a thought's ban on ending.
+        steered = self.guide.steer(Read(0))
+        later = Read(0) if self.guide.thinking else steered._replace(allowed=None)
+        reads = [
+            (steered if at == len(self.tokens) else later)._replace(
+                row=at - start, key=self._sampling.key(at, self._step)
+            )
+            for at in self._places
+        ]
+        sampling = replace(self._sampling, temperature=self._sampler.temperature(self._step))
+        rows, top = block_rows(canvas, start), max(self.task.top, 1)
+        return Segment(pages, rows, reads, sampling, top, denoising=True, carry=self._carry)
+
+    def take(self, segment: Segment, readout: Readout) -> None:
+        if not segment.denoising:
+            self.cached += len(segment.rows)
+            self._caught_up_at = max(self._caught_up_at, self.cached)
+            return
+        sampler, first = self._sampler, len(self.tokens)
+        drawn = [pick for pick in readout.picks[first - self._places.start :] if pick]
+        likeliest, entropies = [self._likeliest(pick) for pick in drawn], [pick.entropy for pick in drawn]
+        kept = likeliest if self._greedy else drawn
+        self._kept = {first + index: kept[index] for index in within_entropy(entropies, sampler.entropy_bound)}
+
+        text = [pick.token for pick in likeliest]
+        self._unchanged_for = self._unchanged_for + 1 if text == self._text else 0
+        self._text, self._carry, self._step = text, readout.carry, self._step + 1
+        stable = self._unchanged_for >= sampler.stability_threshold
+        sure = statistics.fmean(entropies) < sampler.confidence_threshold
+        if (stable and sure) or self._step >= sampler.max_denoising_steps:
+            self._settle(likeliest)
+
+    def draft(self) -> list[Place]:
+        picks = map(self._kept.get, range(len(self.tokens), min(self._places.stop, self.end)))
+        return [Place(pick.token, confidence(pick)) if pick else Place(None) for pick in picks]
+
+    def _likeliest(self, pick: Pick) -> Pick:
+        token_of(pick)
+        token, logprob = pick.top[0]
+        return pick._replace(token=token, logprob=logprob, top=pick.top[: self.task.top])
+
+    def _settle(self, picks: Sequence[Pick]) -> None:
+        for pick in picks:
+            if self.done or not self.guide.allows(pick.token):
+                break
+            self.settle(pick)
+            if pick.token in self.task.end_tokens:  # if it closed only a thought, what follows is padding
+                self._kept = {}
+                break
+        self.settle_forced()
+        if len(self.tokens) >= self._places.stop:
+            self._open_canvas()
+
+    def _open_canvas(self) -> None:
+        start = len(self.tokens)
+        self._places = range(start, min(start + self._sampler.block_length, self.task.context))
+        self._kept: dict[int, Pick] = {}
+        self._text: list[int] = []
+        self._carry: object = None
+        self._step = self._unchanged_for = 0
