@@ -23,7 +23,7 @@ VOCABULARY = 320
 @pytest.fixture
 def open_backend(open_runtime):
     return lambda folder, backend, **options: (
-        open_runtime(folder, backend=backend, weights="float32", **options).backend
+        open_runtime(folder, backend=backend, weights="float32", threads=1, **options).backend
     )
 
 

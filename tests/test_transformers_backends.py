@@ -64,7 +64,7 @@ def write_masked_lm(folder, family, model_folder):
 @pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta"])
 def test_masked_models_match_transformers_up_to_their_last_position(family, tmp_path, model_folder, open_runtime):
     model = write_masked_lm(tmp_path, family, model_folder)
-    runtime = open_runtime(tmp_path, backend="auto")
+    runtime = open_runtime(tmp_path, backend="auto", threads=1)
     diffusion = runtime.backend.architecture.diffusion
     assert (diffusion.closing, diffusion.mask, runtime.context) == ((259,), 260, 68 if "Roberta" in family else 70)
 
@@ -102,7 +102,7 @@ def test_what_transformers_would_let_pass_is_refused(tensors, config, complaint,
 def test_a_config_cannot_choose_the_code_that_runs(tmp_path, model_folder, open_runtime):
     write_masked_lm(tmp_path, "Bert", model_folder)
     tiny.edit_json(tmp_path / "config.json", attn_implementation="nonesuch", _attn_implementation="nonesuch")
-    assert open_runtime(tmp_path, backend="auto").backend.run([Segment([], block_rows([5], 0), [Read(0)])])[0].picks
+    assert open_runtime(tmp_path, backend="auto", threads=1).backend.run([Segment([], block_rows([5], 0), [Read(0)])])[0].picks
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ def layout(source: Source) -> Layout:
         transformers_class=source.config.architecture,
         takes_images=True,
     )
-    return Layout(architecture, end_tokens=source.tokens.find("<eos>", "<turn|>"))
+    return Layout(architecture, end_tokens=[text.get("eos_token_id", 1), *source.tokens.find("<turn|>")])
 
 
 def _sampler(source: Source) -> dict[str, float]:
