@@ -188,3 +188,24 @@ def test_native_bits_depend_on_neither_slices_nor_threads(kernels, weights, open
     whole = run_in_slices(open_runtime(weights=weights, threads=1).backend, tokens, (0, 150))
     single = run_in_slices(open_runtime(weights=weights, threads=3).backend, tokens, range(151))
     assert np.array_equal(whole, single)
+
+
+def test_both_samplers_agree_under_any_settings(open_runtime):
+    random, segments = np.random.default_rng(0), []
+    for seed in range(200):
+        sampling = Sampling(
+            temperature=random.choice([0, 0.4, 1, 1.7]),
+            top_k=random.choice([0, 0, 1, 12, 10**6]),
+            top_p=random.choice([1, 1, 0.9, 0.3, 0]),
+            min_p=random.choice([0, 0, 0.02, 0.3, 1]),
+            repetition_penalty=random.choice([1, 1.3, 0.7]),
+            shaped=bool(seed % 2),
+        )
+        allowed = random.random(tiny.VOCABULARY) < random.choice([0.05, 0.7, 1])
+        read = Read(0, seed, bias={7: 2.5}, allowed=allowed, repeated=[7, *tiny.tokens(150, seed)])
+        segments.append(Segment([0], [Row(9, 0, 0, 1)], [read], sampling, top=1))
+    native, on_torch = (
+        [(pick.token, pick.logprob, pick.entropy, *pick.top[0]) for (pick,), *_ in runtime.backend.run(segments)]
+        for runtime in (open_runtime(backend=backend, weights="float32", threads=1) for backend in BACKENDS)
+    )
+    np.testing.assert_allclose(on_torch, native, atol=1e-3)

@@ -15,6 +15,7 @@ from unmask.checkpoint import Checkpoint
 from unmask.checkpoint.denoiser import find_denoiser
 from unmask.checkpoint.dflash import DFlash
 from unmask.errors import UnmaskError
+from unmask.text.tokenizer import Tokenizer
 
 BACKENDS = ["native", "torch"]
 VOCABULARY = 320
@@ -53,7 +54,7 @@ def assert_same_logits(got, wanted, atol):
 def test_logits_match_the_reference_alone_and_beside_a_longer_text(name, backend, open_backend):
     forward, stored = golden.expected(name)["forward"], golden.logits(name)
     wanted = np.concatenate([stored[key] for key in ("causal_logits", "logits") if key in stored])
-    backend, rows = open_backend(golden.FOLDER / name, backend), reference_rows(forward)
+    backend, rows = open_backend(golden.FOLDER / name, backend, variant=golden.MODELS[name]), reference_rows(forward)
     neighbour = reading(block_rows(tiny.tokens(len(rows) + 19), 0), first_page=4)
     for segments in ([reading(rows)], [neighbour, reading(rows)]):
         assert_same_logits(logprobs(backend.run(segments)[-1]), wanted, forward["atol"])
@@ -71,17 +72,29 @@ def test_a_family_knows_its_mask_its_shift_and_its_ends(name):
     assert {"add_generation_prompt": True, **checkpoint.template_defaults} == expected["chat_template_kwargs"]
 
 
+@pytest.mark.parametrize("name", golden.MODELS)
+def test_a_conversation_becomes_the_references_prompt(name):
+    tokenizer = Tokenizer(Checkpoint(golden.FOLDER / name, golden.MODELS[name]))
+    chats = [prompt for prompt in golden.expected(name)["prompts"] if "messages" in prompt]
+    assert chats
+    assert [tokenizer.encode_chat(chat["messages"]) for chat in chats] == [chat["input_ids"] for chat in chats]
+
+
+def test_a_template_may_mark_the_assistants_words(model_copy):
+    marked = "{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %}!{% endfor %}"
+    (model_copy / "chat_template.jinja").write_text(marked)
+    assert Tokenizer(Checkpoint(model_copy)).template.render([{"role": "assistant", "content": "Hi"}]) == "Hi!"
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_nemotrons_adapter_acts_as_if_merged_and_only_where_asked(backend, tmp_path, open_backend):
     adapted, merged = (golden.copy("nemotron-diffusion", tmp_path, name) for name in ("adapted", "merged"))
-    lora, tensors = golden.add_adapter(adapted), safetensors.torch.load_file(merged / "model.safetensors")
+    lora, tensors = golden.add_adapter(adapted), safetensors.torch.load((merged / "model.safetensors").read_bytes())
     for layer in range(2):
         name = f"encoder.layers.{layer}.self_attn.o_proj"
         a, b = (torch.tensor(lora[f"base_model.model.{name}.lora_{side}.weight"]) for side in "AB")
         tensors[f"{name}.weight"] = (tensors[f"{name}.weight"] + 16 / 4 * b @ a).float()
-    safetensors.torch.save_file({name: tensor.clone() for name, tensor in tensors.items()}, tmp_path / "m")
-    del tensors
-    (tmp_path / "m").replace(merged / "model.safetensors")
+    safetensors.torch.save_file(tensors, merged / "model.safetensors")
 
     rows = block_rows(tiny.tokens(40), 0)
     off, on = open_backend(adapted, backend).run([reading(rows), reading(rows, 2, adapted=True)])

@@ -19,7 +19,7 @@ import transformers
 from transformers.models.diffusion_gemma import generation_diffusion_gemma as generation
 
 import unmask
-from unmask.backends.interface import Read, Sampling, Segment, block_rows
+from unmask.backends.interface import Read, Sampling, Segment, block_rows, causal_rows
 from unmask.backends.torch.pictures import MOST_BYTES, decode_images
 from unmask.backends.torch.sampling import _signed, gumbel
 from unmask.decoding.diffusion.renoising import noise
@@ -102,7 +102,11 @@ def test_what_transformers_would_let_pass_is_refused(tensors, config, complaint,
 def test_a_config_cannot_choose_the_code_that_runs(tmp_path, model_folder, open_runtime):
     write_masked_lm(tmp_path, "Bert", model_folder)
     tiny.edit_json(tmp_path / "config.json", attn_implementation="nonesuch", _attn_implementation="nonesuch")
-    assert open_runtime(tmp_path, backend="auto", threads=1).backend.run([Segment([], block_rows([5], 0), [Read(0)])])[0].picks
+    assert (
+        open_runtime(tmp_path, backend="auto", threads=1)
+        .backend.run([Segment([], block_rows([5], 0), [Read(0)])])[0]
+        .picks
+    )
 
 
 @pytest.fixture(scope="module")
@@ -118,13 +122,17 @@ def gemma(tmp_path_factory, model_folder):
     vision |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 64}
     marks = {"boi_token_id": IMAGE - 2, "eoi_token_id": IMAGE - 1, "image_token_id": IMAGE}
     config = transformers.DiffusionGemmaConfig(canvas_length=CANVAS, text_config=text, vision_config=vision, **marks)
-    model = randomised(transformers.DiffusionGemmaForBlockDiffusion(config), 0.3)
-    # Loose enough that, on random weights, several places are kept and some canvases end early.
+    model = randomised(transformers.DiffusionGemmaForBlockDiffusion(config), 0.15)
+    # Random weights never make up their mind, and blow up rounding errors from step to step. These are tamer.
+    model.model.decoder.self_conditioning.down_proj.weight.data *= 0.15
+    for layer in model.model.decoder.layers:
+        for norm in (layer.post_attention_layernorm, layer.post_feedforward_layernorm, layer.self_attn.q_norm):
+            norm.weight.data *= 0.4
     model.generation_config = generation.DiffusionGemmaGenerationConfig(
         max_denoising_steps=STEPS,
         sampler_config=generation.EntropyBoundSamplerConfig(4.0),
-        t_min=0.1,
-        t_max=0.7,
+        t_min=0.3,
+        t_max=0.9,
         confidence_threshold=0.3,
     )
     folder = tmp_path_factory.mktemp("gemma")
@@ -200,6 +208,27 @@ def test_gemma_sees_images_as_transformers_does(gemma, monkeypatch):
     assert ours.chat(asking_about(*images), **settings).token_ids == wanted
     # The same tokens stand for these, so a shared prefix would give the same answer.
     assert ours.chat(asking_about(picture(90, 60, seed=2), images[1]), **settings).token_ids != wanted
+
+
+def test_gemmas_logits_match_over_two_steps_after_a_prompt_read_in_slices(gemma):
+    (model, ours), image, canvas = gemma, picture(60, 40), tiny.tokens(CANVAS, seed=1)
+    backend, pages = ours._runtime.backend, [200, 203, 201, 202]
+    prompt, images = backend.place_images([*tiny.tokens(11), IMAGE, *tiny.tokens(5)], [url_of(image)])
+    for start, stop in ((0, 7), (7, len(prompt) - 2), (len(prompt) - 2, len(prompt))):
+        backend.run([Segment(pages, causal_rows(prompt[start:stop], start), [], images=images)])
+
+    made = transformers.Gemma4ImageProcessorPil(max_soft_tokens=70)(image, return_tensors="pt")
+    del made["num_soft_tokens_per_image"]
+    text = torch.tensor([prompt])
+    with torch.no_grad():
+        cache = model.model.encoder(text, mm_token_type_ids=(text == IMAGE).long(), **made).cache
+    rows, reads = block_rows(canvas, len(prompt)), [Read(row) for row in range(CANVAS)]
+    segment, tempered = Segment(pages, rows, reads, Sampling(0.5, shaped=True), VOCABULARY, denoising=True), None
+    for _ in range(2):
+        output = model(decoder_input_ids=torch.tensor([canvas]), cache=cache, self_conditioning_logits=tempered)
+        tempered, (picks, _, segment.carry) = output.logits.detach() / 0.5, backend.run([segment])[0]
+        got = [[logprob for _, logprob in sorted(pick.top)] for pick in picks]
+        np.testing.assert_allclose(got, tempered[0].log_softmax(-1), atol=5e-4)
 
 
 def test_gemma_obeys_a_grammar_and_repeats_itself_at_temperature_zero(gemma):

@@ -97,7 +97,7 @@ class Architecture:
         """Of the MLP that every row goes through."""
         return self.experts.shared_mlp if self.experts and self.is_sparse(layer) else self.mlp
 
-    def layer_shapes(self, layer: int = 0) -> Shapes:
+    def layer_shapes(self, layer: int) -> Shapes:
         shapes = self._unrouted_shapes(layer)
         if self.experts and self.is_sparse(layer):
             for expert in range(self.experts.count):
