@@ -1,7 +1,9 @@
 """Batching, slicing, pages, cancellation and faults."""
 
+import itertools
 import random
 import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,10 +11,11 @@ import safetensors.numpy
 import tiny
 
 import unmask
-from unmask import system
+from unmask.backends import choose
+from unmask.backends.cost import PassCost
 from unmask.backends.interface import PAGE, Read, Segment, block_rows, pages_for
 from unmask.decoding.decoder import Decoder, Task
-from unmask.engine import Job, scheduler
+from unmask.engine import Job
 from unmask.engine.pages import PagePool
 from unmask.model import Model
 
@@ -46,15 +49,57 @@ class Stepper:
         self._allowed.release(10_000)
 
 
-def test_requests_join_a_running_batch_and_prompts_come_in_slices(open_runtime):
-    runtime = open_runtime(decoding="plain")
-    model, stepper = Model(runtime), Stepper(runtime)
+@pytest.fixture
+def priced(open_runtime, monkeypatch):
+    """Opens a runtime on which 64 rows take 8 sweeps, and `row_slot` more for each row and cached token."""
+
+    def open_one(row_slot=0.0, **options):
+        monkeypatch.setattr(PassCost, "of", lambda *_, **__: PassCost(1 / 8, 0.0, row_slot))
+        runtime = open_runtime(decoding="plain", **options)
+        return runtime, Model(runtime), Stepper(runtime)
+
+    return open_one
+
+
+def test_requests_join_a_running_batch_and_prompts_come_in_slices(priced):
+    _, model, stepper = priced()
     streams = [model.stream([9, 10], **LONG)]
     assert stepper.wait() == [2]
-    size = scheduler.PROMPT_ROWS_BESIDE_ANSWERS
-    streams.append(model.stream(tiny.tokens(2 * size + 5), **LONG))
-    assert [stepper.step() for _ in range(4)] == [[1, size], [1, size], [1, 5], [1, 1]]
+    streams.append(model.stream(tiny.tokens(133), **LONG))
+    assert [stepper.step() for _ in range(4)] == [[1, 64], [1, 64], [1, 5], [1, 1]]
     stepper.free()
+
+
+def test_slices_shrink_as_their_rows_get_dearer(priced):
+    _, model, stepper = priced(row_slot=1 / 8 / 64)
+    streams = [model.stream([9, 10], **LONG)]
+    stepper.wait()
+    streams.append(model.stream(tiny.tokens(400), **LONG))
+    assert [stepper.step()[1] for _ in range(4)] == [64, 32, 26, 22]
+    stepper.free()
+
+
+def test_a_short_prompt_overtakes_a_long_one_but_its_twin_waits_to_reuse_it(priced):
+    _, model, stepper = priced()
+    chat = tiny.tokens(300, seed=1)
+    earlier = model.stream(chat, max_tokens=1)
+    assert [stepper.wait(), stepper.step(), stepper.step()] == [[128], [128], [44]]
+    long = model.stream(tiny.tokens(500), max_tokens=1)
+    assert stepper.step() == [128]
+    twin, short, follow_up = (model.stream(p, max_tokens=1) for p in (tiny.tokens(500), [9] * 20, [*chat, 5, 6]))
+    assert [stepper.step(), stepper.step()] == [[108, 20], [125, 3]]
+    stepper.free()
+    assert [s.reply().usage.cached_tokens for s in (earlier, long, twin, short, follow_up)] == [0, 0, 489, 0, 299]
+
+
+def test_a_crowd_of_short_prompts_leaves_a_long_one_half_the_time(priced):
+    _, model, stepper = priced()
+    streams = [model.stream(tiny.tokens(500), max_tokens=1)]
+    stepper.wait()
+    streams += [model.stream(tiny.tokens(100, seed), max_tokens=1) for seed in range(1, 30)]
+    assert min(stepper.step()[0] for _ in range(4)) >= 64
+    stepper.free()
+    assert all(stream.reply().finish_reason != "cancelled" for stream in streams)
 
 
 @pytest.mark.parametrize("prompt_length", [3, 400])
@@ -71,7 +116,7 @@ def test_cancelling_frees_a_request_within_a_step(prompt_length, open_runtime):
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_a_conversation_reuses_its_earlier_turns(backend, open_runtime):
-    model, prompt = Model(open_runtime(backend=backend)), tiny.tokens(70)
+    model, prompt = Model(open_runtime(backend=backend, threads=1)), tiny.tokens(70)
     first = model.complete(prompt, **LONG)
     longer = [*prompt, *first.token_ids, 5, 6]
     warm, cold = model.complete(longer, **LONG), model.complete(longer, cache_prompt=False, **LONG)
@@ -85,26 +130,31 @@ def test_running_out_of_pages_changes_no_answer(decoding, denoiser_folder, open_
     roomy = open_runtime(decoding="plain")
     wanted = [Model(roomy).complete(prompt, **LONG).token_ids for prompt in prompts]
 
-    monkeypatch.setattr(
-        system, "memory_bytes", lambda: 4 * 10 * PAGE * roomy.checkpoint.architecture.cached_per_token * 2
-    )
-    cramped = open_runtime(decoding=decoding, denoiser=denoiser_folder)
+    monkeypatch.setattr(choose, "_MOST_CONTEXTS", 1)
+    cramped = open_runtime(decoding=decoding, denoiser=denoiser_folder, context=7 * PAGE)
     stepper = Stepper(cramped)
     streams = [Model(cramped).stream(prompt, **LONG) for prompt in prompts]
     stepper.free()
     assert [stream.reply().token_ids for stream in streams] == wanted
     assert cramped.engine.pool.available == cramped.backend.page_count == 10
+    assert cramped.engine.load().preemptions
     if decoding == "plain":
         assert sum(map(sum, stepper.passes)) > sum(len(prompt) + 99 for prompt in prompts), "nothing was recomputed"
 
 
-def test_a_failing_pass_fails_its_requests_and_no_later_one(open_runtime):
+def test_a_pass_that_one_request_breaks_fails_that_request_alone(open_runtime):
     runtime = open_runtime()
-    run, runtime.backend.run = runtime.backend.run, lambda _: 1 / 0
+    model, run = Model(runtime), runtime.backend.run
+    alone = model.complete([9], **LONG).token_ids
+    runtime.backend.run = lambda segments: 1 / 0 if any(s.sampling.seed == 13 for s in segments) else run(segments)
+    stepper, neighbour = Stepper(runtime), model.stream([9], **LONG)
+    stepper.wait()
+    broken = model.stream([9], seed=13)
+    assert len(stepper.step()) == 2
+    stepper.free()
     with pytest.raises(ZeroDivisionError):
-        Model(runtime).complete([9])
-    runtime.backend.run = run
-    assert len(Model(runtime).complete([9], **LONG).token_ids) == 100
+        broken.reply()
+    assert neighbour.reply().token_ids == model.complete([9], **LONG).token_ids == alone
 
 
 @pytest.mark.parametrize(("backend", "weights"), [("native", "int8"), ("native", "float32"), ("torch", "float32")])
@@ -112,7 +162,7 @@ def test_a_numeric_fault_fails_that_request_alone(backend, weights, model_copy, 
     tensors = safetensors.numpy.load_file(model_copy / "model.safetensors")
     tensors["model.embed_tokens.weight"][258] = np.nan
     safetensors.numpy.save_file(tensors, model_copy / "model.safetensors")
-    model = Model(open_runtime(model_copy, backend=backend, weights=weights))
+    model = Model(open_runtime(model_copy, backend=backend, weights=weights, threads=1))
     alone = model.complete([9], max_tokens=5, temperature=0)
     poisoned, neighbour = model.stream([9, 258] * 20), model.stream([9], max_tokens=5, temperature=0)
     with pytest.raises(unmask.UnmaskError, match="not finite"):
@@ -133,6 +183,7 @@ class CanvasDecoder(Decoder):
     """Fills the surest place of a fully visible canvas at each pass, as whole-canvas diffusion models do."""
 
     unread = 0
+    least_rows = property(lambda self: self.end)
 
     def __init__(self, prompt, length):
         super().__init__(Task(prompt, length))
@@ -157,6 +208,7 @@ class CanvasDecoder(Decoder):
         return False
 
     def ended(self, job, error):
+        self.error = error
         self.over.set()
 
 
@@ -171,6 +223,32 @@ def test_a_decoder_with_full_attention_runs_in_the_same_loop(open_runtime):
         assert batched.over.wait(30)
     assert batched.tokens == alone.tokens
     assert len(batched.tokens) == 42
+
+
+def test_wide_steps_take_turns_so_that_a_pass_stays_bounded(priced):
+    runtime, model, stepper = priced()
+    with model.stream([9], **LONG):
+        stepper.wait()
+        canvases = [CanvasDecoder(tiny.tokens(length), 4) for length in (*range(200, 206), 600)]
+        jobs = [Job(canvas, canvas, reusable=0) for canvas in canvases]
+        for job in jobs:
+            runtime.engine.submit(job)
+        passes = [stepper.step() for _ in range(10)]
+        stepper.free()
+        assert all(canvas.over.wait(30) for canvas in canvases)
+    assert all(sum(rows) <= 512 or rows == [604] for rows in passes)
+    turns = Counter(itertools.chain(*passes))
+    assert len(turns) == 8
+    assert max(turns.values()) - min(turns.values()) <= 1
+    assert [job.passes for job in jobs] == [4] * 7
+
+
+def test_a_request_that_could_never_fit_is_refused_and_blocks_nobody(open_runtime):
+    runtime = open_runtime(context=64)
+    canvas = CanvasDecoder([9], runtime.backend.page_count * PAGE)
+    runtime.engine.submit(Job(canvas, canvas, reusable=0))
+    assert Model(runtime).complete([9], max_tokens=2).token_ids
+    assert canvas.error.code == "context_length_exceeded"
 
 
 @pytest.mark.parametrize("seed", range(30))

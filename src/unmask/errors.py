@@ -12,3 +12,7 @@ class RequestError(UnmaskError, ValueError):
         super().__init__(message)
         self.param = param
         self.code = code
+
+
+class UnavailableError(UnmaskError):
+    """Nothing is wrong with the request, but what would answer it has stopped."""

@@ -31,6 +31,8 @@ class Job:
     reused: int = 0
     reported: int = 0  # tokens that the listener has had
     passes: int = 0  # since the prompt was read
+    to_read: int | None = None  # the scheduler's estimate, while it waits
+    last_turn: int = 0
     submitted_at: float = field(default_factory=time.perf_counter)
     started_at: float | None = None
     prompt_read_at: float | None = None

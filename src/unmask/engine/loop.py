@@ -1,6 +1,7 @@
 """The step loop: schedule, plan, run one pass, take the readouts."""
 
 import contextlib
+import dataclasses
 import logging
 import queue
 import threading
@@ -11,9 +12,24 @@ from unmask.backends.interface import Backend, Readout, Segment
 from unmask.engine.job import Job
 from unmask.engine.pages import PagePool
 from unmask.engine.scheduler import Scheduler
-from unmask.errors import UnmaskError
+from unmask.errors import RequestError, UnavailableError
 
 logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Load:
+    """What an engine has in hand, and what it has done since it started."""
+
+    running: int = 0
+    waiting: int = 0
+    cache_share: float = 0.0
+    prompt_tokens: int = 0
+    sought_tokens: int = 0  # in the prefix cache
+    cached_tokens: int = 0
+    settled_tokens: int = 0
+    passes: int = 0  # after the prompt, counted for each job
+    preemptions: int = 0
 
 
 class Engine:
@@ -24,6 +40,7 @@ class Engine:
         self.pool = PagePool(backend.page_count, -(-prefix_cache_bytes // backend.page_bytes), backend.copy_page)
         self._scheduler = Scheduler(self.pool, backend.cost)
         self._arrivals: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._totals = Load()
         self._accepting = True
         self._door = threading.Lock()  # so that no job slips in behind the end of the loop
         self._thread = threading.Thread(target=self._serve, name="unmask-engine", daemon=True)
@@ -33,10 +50,19 @@ class Engine:
     def alive(self) -> bool:
         return self._accepting
 
+    def load(self) -> Load:
+        return dataclasses.replace(
+            self._totals,
+            running=len(self._scheduler.running),
+            waiting=len(self._scheduler.waiting) + self._arrivals.qsize(),
+            cache_share=1 - self.pool.available / self.backend.page_count,
+            preemptions=self._scheduler.preemptions,
+        )
+
     def submit(self, job: Job) -> None:
         with self._door:
             if not self._accepting:
-                raise UnmaskError("The model has been closed; load it again.")
+                raise UnavailableError("The model has been closed; load it again.")
             self._arrivals.put(job)
 
     def close(self) -> None:
@@ -58,7 +84,7 @@ class Engine:
                 if job := self._arrivals.get():
                     self._scheduler.waiting.append(job)
             for job in self._jobs():
-                job.listener.ended(job, UnmaskError("The model was closed before it finished; load it again."))
+                job.listener.ended(job, UnavailableError("The model was closed before it finished; load it again."))
 
     def _receive(self) -> bool:
         """Takes in new jobs, waiting for one if there is nothing to do. False means close."""
@@ -73,34 +99,55 @@ class Engine:
             if job.cancelled:
                 self._end(job)
 
-        planned: dict[Job, Segment] = {}
-        for job, budget in self._scheduler.schedule():
+        budgets, planned = self._scheduler.schedule(), dict[Job, Segment]()
+        if self._scheduler.waiting and not budgets:
+            message = "The request needs more KV cache than there is; shorten it."
+            self._end(self._scheduler.waiting[0], RequestError(message, code="context_length_exceeded"))
+        for job, budget in budgets:
             with self._failing(job):
+                if job.prompt_read_at is None and not job.decoder.unread:  # a canvas's first pass already denoises
+                    self._note_prompt_read(job)
                 planned[job] = job.decoder.plan(job.pages, budget)
                 job.listener.planned()
-
-        readouts: list[Readout] = []
-        if planned:
-            with self._failing(*planned):
-                readouts = self.backend.run(list(planned.values()))
-
-        for (job, segment), readout in zip(planned.items(), readouts, strict=False):
+        for job, readout in self._run(planned).items():
             with self._failing(job):
-                self._take(job, segment, readout)
+                self._take(job, planned[job], readout)
+
+    def _run(self, planned: dict[Job, Segment]) -> dict[Job, Readout]:
+        """A pass that fails is run again for each job alone, so that only the one at fault pays."""
+        if len(planned) > 1:
+            try:
+                return dict(zip(planned, self.backend.run(list(planned.values())), strict=True))
+            except Exception as error:
+                logger.warning("A pass failed with %s; trying its requests one by one", type(error).__name__)
+        readouts = {}
+        for job, segment in planned.items():
+            with self._failing(job):
+                [readouts[job]] = self.backend.run([segment])
+        return readouts
 
     def _take(self, job: Job, segment: Segment, readout: Readout) -> None:
         decoder = job.decoder
         decoder.take(segment, readout)
         if job.prompt_read_at is not None:
             job.passes += 1
+            self._totals.passes += 1
         elif not decoder.unread or decoder.cached >= len(decoder.task.prompt):
-            job.prompt_read_at = time.perf_counter()
-            self._scheduler.remember(job)
-        if job.prompt_read_at is None:
+            self._note_prompt_read(job)
+        else:
             return
+        if job.passes <= 1:
+            self._scheduler.remember(job)
         settled, job.reported = decoder.answer[job.reported :], len(decoder.answer)
+        self._totals.settled_tokens += len(settled)
         if (settled and job.listener.settled(settled)) or decoder.done:
             self._end(job)
+
+    def _note_prompt_read(self, job: Job) -> None:
+        job.prompt_read_at = time.perf_counter()
+        self._totals.prompt_tokens += len(job.decoder.task.prompt)
+        self._totals.sought_tokens += job.reusable
+        self._totals.cached_tokens += job.reused
 
     def _jobs(self) -> list[Job]:
         return [*self._scheduler.running, *self._scheduler.waiting]

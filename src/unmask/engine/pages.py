@@ -61,14 +61,17 @@ class PagePool:
                 if page not in self._remembered:
                     self._free.append(page)
 
+    def known(self, kind: str, tokens: Sequence[int]) -> int:
+        """How many slots `reuse` would find in whole pages."""
+        return (len(self._path(kind, tokens)) - 1) * PAGE
+
     def reuse(self, kind: str, tokens: Sequence[int], pages: list[int]) -> int:
         """Fills the empty `pages` with the longest remembered prefix of `tokens`, and returns its length in slots."""
-        node = self._roots.setdefault(kind, _Node())
-        while len(key := _key(tokens, len(pages))) > PAGE and key in node.children:
-            node = node.children[key]
+        path = self._path(kind, tokens)
+        for node in path[1:]:
             self._users[node.page] = self._users.get(node.page, 0) + 1
             pages.append(node.page)
-        slots = len(pages) * PAGE
+        node, key, slots = path[-1], _key(tokens, len(pages)), len(pages) * PAGE
 
         # The rest of the match lies inside one page. That is copied, since its other slots will be rewritten.
         nearest = max(node.children.values(), key=lambda child: _common(child.key, key), default=None)
@@ -106,6 +109,13 @@ class PagePool:
         emptied, self._free = self._free, []
         self._fresh += emptied
         return emptied
+
+    def _path(self, kind: str, tokens: Sequence[int]) -> list[_Node]:
+        """The root, and then the remembered pages that `tokens` fill."""
+        path = [self._roots.setdefault(kind, _Node())]
+        while len(key := _key(tokens, len(path) - 1)) > PAGE and key in path[-1].children:
+            path.append(path[-1].children[key])
+        return path
 
     def _take(self) -> int:
         if not self._free:
