@@ -1,16 +1,30 @@
+import contextlib
+import logging
+import signal
+import sys
 from typing import Annotated
 
 from typer import Context, Option
 
 from unmask.cli import options
-from unmask.runtime import DEFAULT_MODEL
+from unmask.request import parse
+from unmask.runtime import DEFAULT_MODEL, Options
+
+_EXPOSED = "Warning: there is no API key, so anyone who can reach {host} can use the model; set UNMASK_API_KEY."
 
 
 def serve(
     command: Context,
     model: options.ModelOption = DEFAULT_MODEL,
-    host: Annotated[str, Option(help="Anyone who can reach this address can use the model.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    api_key: Annotated[str | None, Option(envvar="UNMASK_API_KEY", help="Clients must then send it.")] = None,
+    allow_host: Annotated[list[str] | None, Option(metavar="NAME", help="A public name of this server.")] = None,
+    allow_origin: Annotated[list[str] | None, Option(metavar="ORIGIN", help="Its web pages may call the API.")] = None,
+    max_requests: Annotated[int, Option(min=1, help="Running and queued, for each replica. More get a 429.")] = 256,
+    client_timeout: Annotated[int, Option(min=1, help="Seconds until a slow or silent client is dropped.")] = 75,
+    drain_timeout: Annotated[int, Option(min=0, help="Seconds that requests get to finish on a stop.")] = 25,
+    replicas: Annotated[int | None, Option(min=1, help="Runs this many engines on Ray Serve.")] = None,
     decoding: options.DecodingOption = "auto",
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,
@@ -21,9 +35,42 @@ def serve(
     prefix_cache_mb: Annotated[int | None, Option(help="Kept for finished requests' prefixes.  [default: 64]")] = None,
 ) -> None:
     """Answer OpenAI-style requests over HTTP."""
+    from unmask.server.access import Access
+    from unmask.server.admission import Admission
+    from unmask.server.app import Local
+    from unmask.server.front import Front, Service
     from unmask.server.listen import Port
 
+    # As a container's first process, it would otherwise ignore the signal while it loads.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     claimed = Port(host, port)
-    runtime = options.open_runtime(command)
-    options.say(*runtime.describe())
-    claimed.serve(runtime, on_ready=lambda: options.say(f"Ready at {claimed.url}/v1"))
+    access = Access(api_key, allow_host or (), allow_origin or (), claimed.exposed)
+    if claimed.exposed and not api_key:
+        options.say(_EXPOSED.format(host=host))
+    _log_to_standard_error()
+    most_requests = max_requests * (replicas or 1)
+
+    with contextlib.ExitStack() as stack:
+        service: Service
+        if replicas:
+            from unmask.server import cluster
+
+            chosen = parse(Options, options.given(command, Options))
+            stack.enter_context(cluster.joined(least_cpus=replicas * (threads or 1)))
+            from unmask.server.replicas import deployed
+
+            service = stack.enter_context(deployed(model, chosen, replicas, most_requests))
+        else:
+            service = Local(options.open_runtime(command))
+        options.say(*service.description)
+        app = access.with_cors(Front(service, access, Admission(most_requests, client_timeout)))
+        links = (f"Playground at {claimed.url}/", f"Ready at {claimed.url}/v1")
+        claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: options.say(*links))
+
+
+def _log_to_standard_error() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    for name in ("unmask", "uvicorn"):
+        logging.getLogger(name).addHandler(handler)
+    logging.getLogger("unmask").setLevel(logging.INFO)

@@ -7,12 +7,26 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from unmask.errors import RequestError, UnmaskError
+from unmask.errors import RequestError, UnavailableError, UnmaskError
 from unmask.request import Json
 
 logger = logging.getLogger(__name__)
 
-_STATUS_OF_CODE = {"model_not_found": 404, "request_too_large": 413}
+_STATUS_OF_CODE = {
+    "invalid_api_key": 401,
+    "forbidden": 403,
+    "model_not_found": 404,
+    "request_timeout": 408,
+    "request_too_large": 413,
+    "rate_limit_reached": 429,
+}
+_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
+    429: {"retry-after": "2"},
+    503: {"retry-after": "2"},
+}
 _ROUTING = {404: "There is no such route; see /v1/chat/completions.", 405: "This route takes another HTTP method."}
 
 
@@ -24,14 +38,15 @@ def describe(error: Exception) -> tuple[int, Json]:
     elif isinstance(error, HTTPException):
         status, message = error.status_code, _ROUTING.get(error.status_code, error.detail)
     else:
-        status, code = 500, "server_error"
+        status, code = 503 if isinstance(error, UnavailableError) else 500, "server_error"
         if not isinstance(error, UnmaskError):
             logger.error("A request failed", exc_info=error)
             message = "The request failed inside the server; its log has the cause."
-    kind = "invalid_request_error" if status < 500 else "server_error"
+    kind = _KINDS.get(status, "invalid_request_error") if status < 500 else "server_error"
     return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 async def respond(_: Request, error: Exception) -> Response:
     status, body = describe(error)
-    return Response(json.dumps(body), status, getattr(error, "headers", None), media_type="application/json")
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    return Response(json.dumps(body), status, headers, media_type="application/json")

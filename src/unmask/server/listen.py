@@ -1,18 +1,18 @@
-"""The socket and the HTTP server on it."""
+"""The socket, the HTTP server on it, and its patience with clients."""
 
+import asyncio
 import contextlib
 import errno
+import ipaddress
 import socket
 import sys
 from collections.abc import Callable, Iterator
 
 import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from unmask.errors import UnmaskError
-from unmask.runtime import Runtime
-from unmask.server.app import create_app
-
-_GRACE_S = 5  # for running requests, once the server is told to stop
 
 
 class Port:
@@ -28,15 +28,30 @@ class Port:
             if sys.platform != "win32":  # there, this option lets a second server take the port
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             self._socket.bind(address)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
+        bound = ipaddress.ip_address(address[0])
+        self.exposed = not bound.is_loopback
+        shown = "localhost" if bound.is_unspecified else f"[{host}]" if ":" in host else host
+        self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
 
-    def serve(self, runtime: Runtime, on_ready: Callable[[], None]) -> None:
-        """Answers requests until the process is told to stop."""
-        config = uvicorn.Config(create_app(runtime), log_level="warning", timeout_graceful_shutdown=_GRACE_S, ws="none")
+    def serve(self, app: ASGIApp, patience_s: int, drain_s: int, on_ready: Callable[[], None]) -> None:
+        """Answers until the process is told to stop. Requests in hand then have `drain_s` to finish."""
+        config = uvicorn.Config(
+            app,
+            http=_Impatient,
+            loop="asyncio",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            timeout_keep_alive=patience_s,
+            timeout_graceful_shutdown=drain_s,
+        )
+        self.server = uvicorn.Server(config)
         with self._explained():
             self._socket.listen(config.backlog)
         on_ready()
-        uvicorn.Server(config).run([self._socket])
+        self.server.run([self._socket])
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -48,3 +63,35 @@ class Port:
             else:
                 message = f"Cannot listen on {self._place} ({error}); check --host and --port."
             raise UnmaskError(message) from error
+
+
+class _Impatient(H11Protocol):
+    """uvicorn waits for ever on a client that dribbles its headers or stops reading. This drops it."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watch()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._deadline:
+            self._deadline.cancel()
+
+    def on_response_complete(self) -> None:
+        self._watch()
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._watch()
+
+    def _watch(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(self.timeout_keep_alive, self._drop_if_idle)
+
+    def _drop_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete or self.flow.write_paused:
+            self.transport.abort()

@@ -1,0 +1,55 @@
+"""Bounds what the server holds for its clients: how many requests, how many bytes, and for how long."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from starlette.requests import Request
+
+from unmask.errors import RequestError
+
+MOST_BODY_BYTES = 32 << 20
+MOST_HELD_BYTES = 256 << 20  # the bodies of all the requests in hand
+
+
+class Admission:
+    def __init__(self, most_requests: int, patience_s: float) -> None:
+        self._most_requests = most_requests
+        self._patience_s = patience_s
+        self._bodies: dict[int, bytearray] = {}
+
+    @contextlib.asynccontextmanager
+    async def body(self, request: Request) -> AsyncIterator[bytes]:
+        """The whole body. The request has its place for as long as the block lasts."""
+        _check_size(int(request.headers.get("content-length", 0)))
+        if len(self._bodies) >= self._most_requests:
+            raise _busy(f"{self._most_requests} requests")
+        self._bodies[id(request)] = body = bytearray()
+        try:
+            await self._read(request, body)
+            yield bytes(body)
+        finally:
+            del self._bodies[id(request)]
+
+    async def _read(self, request: Request, body: bytearray) -> None:
+        try:
+            async with asyncio.timeout(self._patience_s):
+                async for piece in request.stream():
+                    body += piece
+                    _check_size(len(body))
+                    if sum(map(len, self._bodies.values())) > MOST_HELD_BYTES:
+                        raise _busy(f"{MOST_HELD_BYTES >> 20} MB of requests")
+        except TimeoutError:
+            message = f"The request's body did not arrive within {self._patience_s:g} s; send it again."
+            raise RequestError(message, code="request_timeout") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BODY_BYTES:
+        raise RequestError(
+            f"The request is larger than {MOST_BODY_BYTES >> 20} MB; shorten it.", code="request_too_large"
+        )
+
+
+def _busy(load: str) -> RequestError:
+    return RequestError(f"The server has {load} in hand already; try again shortly.", code="rate_limit_reached")

@@ -1,0 +1,54 @@
+"""A request's body as JSON, within limits that are checked before anything is built from it."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from unmask.errors import RequestError
+from unmask.request import Json
+
+MOST_DEPTH = 100
+MOST_VALUES = 2_000_000  # parsed, a value can take twenty times its bytes
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
+
+# Few, since tokenising takes a hundred times a text's size in memory.
+_THREADS = ThreadPoolExecutor(4, "unmask-intake")
+
+Result = TypeVar("Result")
+
+
+async def off_loop(work: Callable[[], Result]) -> Result:
+    """For parsing, tokenising and compiling, which would hold up every stream."""
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+
+
+def json_object(raw: bytes) -> Json:
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+        _check_structure(text.encode())
+        data = json.loads(text)
+    except RequestError:
+        raise
+    except ValueError as error:
+        raise RequestError(f"The request is not valid JSON ({error}); correct it.") from None
+    if not isinstance(data, dict):
+        raise RequestError("The request is not a JSON object; send one.")
+    return data
+
+
+def _check_structure(text: bytes) -> None:
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    marks = marks[~(quotes | np.logical_xor.accumulate(quotes))]  # those outside strings
+    if len(marks) - np.count_nonzero((marks == ord("]")) | (marks == ord("}"))) > MOST_VALUES:
+        raise RequestError(f"The request holds more than {MOST_VALUES:,} values; shorten it.", code="request_too_large")
+    # Valid JSON closes no more than it opens, and a parser stops at the first excess.
+    if np.cumsum(_STEPS[marks[: 2 * MOST_VALUES]], dtype=np.int32).max(initial=0) > MOST_DEPTH:
+        raise RequestError(f"The request's JSON is nested more than {MOST_DEPTH} deep; flatten it.")
