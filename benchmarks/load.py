@@ -1,0 +1,159 @@
+"""Many clients at once. Contenders take turns in mirrored order, so that a drift of the machine hits them alike."""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.over_http import Contenders
+from benchmarks.servers import UNMASK, Server, serving
+from unmask.runtime import DEFAULT_MODEL
+from unmask.text.loops import loops
+
+Figures = dict[str, Any]
+UNAIDED = {"temperature": 0, "cache_prompt": False}
+DECODINGS = ("plain", "verified")
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    tokens: int
+    arrivals: list[float]  # of each piece of text from the first that is not blank, in seconds since asking
+
+
+def ask(server: Server, prompt: str, **fields: Any) -> Answer:
+    body = {"messages": [{"role": "user", "content": prompt}], "stream_options": {"include_usage": True}, **fields}
+    began, text, arrivals = time.perf_counter(), "", []
+    with server.client.stream("POST", "/v1/chat/completions", json=body | {"stream": True}) as response:
+        for line in response.raise_for_status().iter_lines():
+            if line.startswith("data: {"):
+                chunk = json.loads(line.removeprefix("data: "))
+                text += "".join(choice["delta"].get("content") or "" for choice in chunk["choices"])
+                if text.strip():
+                    arrivals.append(time.perf_counter() - began)
+    return Answer(text, chunk["usage"]["completion_tokens"], arrivals)
+
+
+def crowd(server: Server, clients: int, requests: Sequence[dict[str, Any]]) -> tuple[list[Answer], float]:
+    """Each client takes the next request as soon as it is free. Returns the answers and the wall time."""
+    began = time.perf_counter()
+    with ThreadPoolExecutor(clients) as threads:
+        answers = list(threads.map(lambda request: ask(server, **request), requests))
+    return answers, time.perf_counter() - began
+
+
+class Load:
+    def __init__(self, args: argparse.Namespace, ours: Server) -> None:
+        self._args, self._ours = args, ours
+        workloads = json.loads(args.prompts.read_bytes()).values()
+        self._all_prompts: list[str] = [prompt for row in zip(*workloads, strict=False) for prompt in row]
+
+    def equal(self) -> Figures:
+        """64 clients with default settings, and then each alone."""
+        prompts = itertools.cycle(self._all_prompts)
+        requests = [{"prompt": next(prompts), "seed": seed, "max_tokens": 32} for seed in range(64)]
+        together, alone = (crowd(self._ours, clients, requests)[0] for clients in (64, 1))
+        return {"of 64, equal to the answer alone": sum(a.text == b.text for a, b in zip(together, alone, strict=True))}
+
+    def peer(self) -> Figures:
+        """10 clients against llama-server with 10 slots."""
+        flags = ["--threads", self._args.threads, "--ctx-size", "10240", "--parallel", "10", "--cache-ram", "0"]
+        with serving(str(self._args.peer), "--model", str(self._args.gguf), *flags) as peer:
+            ask(peer, "Warm up.", max_tokens=8)
+            return self._race({"llama-server": (peer, {}), "unmask": (self._ours, {})}, clients=10, requests=20)
+
+    def decodings(self) -> Figures:
+        contenders = {decoding: (self._ours, {"decoding": decoding}) for decoding in DECODINGS}
+        return {f"{count} clients": self._race(contenders, count, max(count, 3)) for count in self._args.clients}
+
+    def neighbour(self) -> Figures:
+        """One client's speed beside one busy process, as a share of its speed without."""
+        quiet = self._race({"quiet": (self._ours, {})}, clients=1, requests=3)["quiet"]
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+            try:
+                beside = self._race({"beside": (self._ours, {})}, clients=1, requests=3)["beside"]
+            finally:
+                busy.kill()
+        return {"quiet": quiet, "beside": beside, "share": beside["tokens/s"] / quiet["tokens/s"]}
+
+    def long_prompt(self) -> Figures:
+        """What a short request meets while a prompt of about 4,000 tokens is being read."""
+        long = {"prompt": "\n".join(self._all_prompts * 6), "max_tokens": 1, **UNAIDED}
+        with ThreadPoolExecutor(1) as thread:
+            reading = thread.submit(crowd, self._ours, 1, [long])
+            answers = []
+            while not reading.done():
+                answers.append(ask(self._ours, self._all_prompts[0], max_tokens=32, **UNAIDED))
+        return {
+            "the long prompt (s)": reading.result()[1],
+            "short requests served meanwhile": len(answers),
+            "slowest first answer (s)": max(answer.arrivals[0] for answer in answers),
+            "longest stall (s)": max(np.diff(answer.arrivals).max() for answer in answers),
+        }
+
+    def idle(self) -> Figures:
+        before = sum(self._ours.process.cpu_times()[:2])
+        time.sleep(10)
+        return {"CPU seconds in 10 s": sum(self._ours.process.cpu_times()[:2]) - before}
+
+    @cached_property
+    def _prompts(self) -> list[str]:
+        """Those whose answers do not loop."""
+        requests = [self._request(prompt) for prompt in self._all_prompts]
+        answers, _ = crowd(self._ours, len(requests), requests)
+        return [prompt for prompt, answer in zip(self._all_prompts, answers, strict=True) if not loops(answer.text)]
+
+    def _request(self, prompt: str) -> dict[str, Any]:
+        return {"prompt": prompt, "max_tokens": self._args.max_tokens, **UNAIDED}
+
+    def _race(self, contenders: Contenders, clients: int, requests: int) -> Figures:
+        prompts = list(itertools.islice(itertools.cycle(self._prompts), requests))
+        answers: dict[str, list[Answer]] = {name: [] for name in contenders}
+        seconds = dict.fromkeys(contenders, 0.0)
+        for name in [*contenders, *reversed(list(contenders))]:
+            server, fields = contenders[name]
+            own, took = crowd(server, clients, [self._request(prompt) | fields for prompt in prompts])
+            answers[name] += own
+            seconds[name] += took
+        return {
+            name: {
+                "tokens/s": sum(answer.tokens for answer in own) / seconds[name],
+                "p95 first answer (s)": np.percentile([answer.arrivals[0] for answer in own], 95),
+            }
+            for name, own in answers.items()
+        }
+
+
+PARTS: dict[str, Callable[[Load], Figures]] = {
+    part.__name__: part for part in (Load.equal, Load.peer, Load.decodings, Load.neighbour, Load.long_prompt, Load.idle)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.load", description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--threads", default="2")
+    parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
+    parser.add_argument("--max-tokens", type=int, default=128)
+    parser.add_argument("--clients", type=int, nargs="+", default=[1, 4, 16, 64], help="for decodings")
+    parser.add_argument("--peer", type=Path, help="llama-server, built for this CPU")
+    parser.add_argument("--gguf", type=Path, help="the same model in Q8_0, for the peer")
+    args = parser.parse_args()
+    if "peer" in args.parts and not (args.peer and args.gguf):
+        parser.error("peer needs --peer and --gguf")
+    with serving(*UNMASK, "--model", args.model, "--threads", args.threads) as started:
+        load = Load(args, started)
+        ask(started, "Warm up.", max_tokens=8)
+        for name in args.parts:
+            print(json.dumps({name: PARTS[name](load)}, indent=2), flush=True)
