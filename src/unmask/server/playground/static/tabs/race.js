@@ -24,11 +24,13 @@ $(".lanes", panel).before(player.element);
 let running = null;
 
 export function adapt({ decodings }) {
-  // A model with no plain decoding fills one place a pass when no place can pass the threshold.
-  const slow = decodings.includes("plain") ? { decoding: "plain" } : { diffusion: { threshold: 1 } };
-  [{ decoding: decodings[0] }, slow].forEach((fields, index) => {
+  // A model with no plain decoding fills one place a pass when none can pass the threshold.
+  const ways = decodings.includes("plain")
+    ? [decodings[0], "plain"].map((decoding) => ({ decoding }))
+    : [0.9, 1].map((threshold) => ({ diffusion: { threshold } }));
+  ways.forEach((fields, index) => {
     lanes[index].fields = fields;
-    $(".chip", lanes[index].element).textContent = fields.decoding ?? "threshold 1";
+    $(".chip", lanes[index].element).textContent = fields.decoding ?? `threshold ${fields.diffusion.threshold}`;
   });
 }
 

@@ -27,6 +27,10 @@ export const STARTERS = {
     },
   ],
   canvas: [
-    { title: "Facts", text: "The capital of France is ___, and the capital of ___ is Rome." },
+    { title: "Places", text: "The capital of France is ___, and the capital of ___ is Rome." },
+    {
+      title: "Time",
+      text: "The sun rises in the ___ and ___ in the west. A week has seven ___, and a ___ has twelve months.",
+    },
   ],
 };

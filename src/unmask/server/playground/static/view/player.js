@@ -44,12 +44,13 @@ export class Player {
     if (!this.#script) return;
     const { times, bars = times.map(() => 0) } = script;
     const tallest = bars.reduce((a, b) => Math.max(a, b), 1);
-    $(".track svg", this.element).setAttribute("viewBox", `0 0 ${times.length} ${tallest}`);
+    $(".track svg", this.element).setAttribute("viewBox", `0 0 ${times.length - 1 || 1} ${tallest}`);
     $(".track path", this.element).setAttribute(
       "d",
-      bars.map((height, index) => `M${index + 0.15} ${tallest}v${-height}h.7v${height}`).join(""),
+      bars.map((height, index) => `M${index - 0.85} ${tallest}v${-height}h.7v${height}`).join(""),
     );
-    this.#slider.max = this.#slider.value = times.length - 1;
+    this.#slider.max = times.length - 1;
+    this.#slider.value = this.#slider.max;
     this.#describe();
   }
 
@@ -80,7 +81,7 @@ export class Player {
     this.#button.title = this.#button.getAttribute("aria-label");
     this.element.classList.toggle("playing", playing);
     this.element.classList.toggle("replaying", this.index !== null);
-    this.element.style.setProperty("--played", (this.#slider.valueAsNumber + 1) / times.length);
+    this.element.style.setProperty("--played", this.index === null ? 1 : this.index / (times.length - 1));
     $(".badge", this.element).textContent = this.index === null ? "" : `Replay · ${playing ? pace : "paused"}`;
     $(".moment", this.element).textContent = moment;
   }
