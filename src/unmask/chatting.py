@@ -10,8 +10,10 @@ from unmask.generation import Generation
 from unmask.reply import Chunk, Reply, Running, Start, Wake
 from unmask.request import Json, Message, Settings
 from unmask.runtime import Runtime
-from unmask.steering import reasoning, tool_prompt, tools
+from unmask.steering import reasoning, tool_prompt
+from unmask.steering.call_formats import own_format, with_marks
 from unmask.steering.formats import format_of
+from unmask.steering.tools import Tools
 from unmask.text.template import with_image_marks
 
 _SUMMARY_REQUEST = "Summarise this reasoning in one or two sentences."
@@ -24,16 +26,17 @@ def chat(runtime: Runtime, messages: Sequence[Message], settings: Settings) -> S
     urls = [url for message in messages for _, url in message.images]
     if urls and not runtime.checkpoint.architecture.takes_images:
         raise RequestError(f"{runtime.checkpoint.name} takes no images; send text alone.", "messages")
-    form, functions = format_of(settings), tools.offered(settings)
+    form, tools = format_of(settings), Tools(settings)
     turns = [_turn(message) for message in messages]
     variables = reasoning.template_variables(settings.reasoning_effort)
 
-    uses_tools = functions or any(message.tool_calls or message.role in ("tool", "function") for message in messages)
-    own_format = tools.own_format(runtime.tokenizer) if uses_tools else None
-    if uses_tools and not own_format:
-        turns = tool_prompt.as_text(turns, functions, required=settings.tool_choice != "auto")
-    elif functions:
-        variables["tools"] = [{"type": "function", "function": function.model_dump()} for function in functions]
+    calls = None
+    if tools.functions or any(message.tool_calls or message.role in ("tool", "function") for message in messages):
+        calls = own_format(runtime.tokenizer)
+        if calls is None or not tools.fit(calls):
+            calls, turns = tool_prompt.FORMAT, tool_prompt.as_text(turns, tools.functions, tools.required)
+        elif tools.functions:
+            variables["tools"] = [{"type": "function", "function": own.model_dump()} for own in tools.functions]
     if form and form.instruction:
         asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
         asking["content"] += f"\n\n{form.instruction}"
@@ -41,10 +44,9 @@ def chat(runtime: Runtime, messages: Sequence[Message], settings: Settings) -> S
     prompt, images = runtime.backend.place_images(prompt, urls) if urls else (prompt, [])
     runtime.checked(prompt, "messages")
 
-    if functions:
-        calls = tools.with_marks(own_format or tool_prompt.FORMAT, runtime.vocabulary)
-        grammar, warnings = tools.calling_grammar(runtime.vocabulary, calls, settings, form)
-        warnings += [form.warning] if form and form.warning else []
+    if calls and tools.functions:
+        grammar, calls = tools.grammar(runtime.vocabulary, with_marks(calls, runtime.vocabulary), form)
+        warnings = [*tools.warnings, form.warning] if form and form.warning else tools.warnings
         script = Script(grammar, strict=form is not None, calls=calls, warnings=warnings)
     else:
         script = Script.of(runtime, form)

@@ -58,7 +58,7 @@ class Fields(BaseModel):
 class Function(Fields):
     name: str = Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$")
     description: Text = ""
-    parameters: Schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    parameters: Schema = {"type": "object", "properties": {}}
 
 
 class Tool(Fields):
@@ -89,9 +89,9 @@ class ResponseFormat(Fields):
 class StructuredOutputs(Fields):
     json_schema: Schema | None = Field(default=None, alias="json")
     json_object: bool = False
-    regex: Text | None = None
+    regex: Text | None = Field(default=None, max_length=16 << 10)
     choice: list[Text] | None = Field(default=None, min_length=1, max_length=4096, fail_fast=True)
-    grammar: Text | None = None
+    grammar: Text | None = Field(default=None, max_length=64 << 10)
 
     @field_validator("json_schema", mode="before")
     @classmethod

@@ -97,6 +97,8 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
 def _model_card(runtime: Runtime) -> Json:
     """With the fields of both OpenAI's list and Mercury's."""
     endpoints = [f"{kind}completions" for kind in ("chat.", "", "fim.", "edit.", "apply.")]
+    if not runtime.tokenizer.template.exists:
+        endpoints = ["completions", "fim.completions"]
     return {
         "id": runtime.checkpoint.name,
         "object": "model",

@@ -63,7 +63,7 @@ def shown(schema: Json) -> str:
 
 
 def _json_format(param: str, schema: Json, description: str = "") -> Format:
-    narrowed, warning = enforceable(schema, param)
+    [(narrowed, warning)] = enforceable([schema], param)
     instruction = f"Answer with JSON that follows this schema. {description}".strip() + f"\n{shown(schema)}"
     return Format(param, f"start: {json_rule(narrowed)}", instruction, is_json=True, warning=warning)
 

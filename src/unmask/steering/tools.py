@@ -1,107 +1,129 @@
-"""How a model writes tool calls, and the grammar that holds it to the declared ones."""
+"""The grammar that holds a model's calls to the declared tools."""
 
+import dataclasses
 import re
+from collections.abc import Iterator
 
 from unmask.errors import RequestError
-from unmask.request import Function, NamedTool, Settings
+from unmask.request import Json, NamedTool, Settings
 from unmask.steering.formats import Format, json_rule, literal
 from unmask.steering.grammar import Grammar, Vocabulary
 from unmask.steering.schemas import enforceable
-from unmask.text.calls import CallFormat
-from unmask.text.tokenizer import Tokenizer
-
-_MOST_CALLS = 32  # in one answer
-_FIRST_MARK = 0xD800
+from unmask.text.calls import CallFormat, Keyed
 
 
-def own_format(tokenizer: Tokenizer) -> CallFormat | None:
-    """Learns the model's format by having its template write calls. None if it writes none with JSON arguments."""
-    names, arguments = ("first_probe", "second_probe"), {"key": "value"}
-    question = [{"role": "user", "content": "?"}]
-    tools = [{"type": "function", "function": Function(name=name, description="?").model_dump()} for name in names]
+class Tools:
+    """The functions that a request lets the model call."""
 
-    def written(count: int) -> re.Match[str] | None:
-        calls = [
-            {"id": "123456789", "type": "function", "function": {"name": n, "arguments": arguments}} for n in names
-        ]
-        turn = {"role": "assistant", "content": "", "tool_calls": calls[:count]}
-        try:
-            asked = tokenizer.template.render(question, tools=tools)
-            answered = tokenizer.template.render([*question, turn], tools=tools, add_generation_prompt=False)
-        except RequestError:
-            return None
-        shared = next((at for at, (a, b) in enumerate(zip(asked, answered, strict=False)) if a != b), len(asked))
-        text = answered[shared:].rpartition("</think>")[2].lstrip()
-        ends = (tokenizer.decode([token], controls=True) for token in tokenizer.end_tokens)
-        text = re.split("|".join(map(re.escape, ends)) or "(?!)", text)[0]
-        return re.fullmatch(
-            "(.*?)" + "".join(f'{name}(.*?){{"key": "value"}}(.*?)' for name in names[:count]), text, re.S
+    def __init__(self, settings: Settings) -> None:
+        functions, choice = [tool.function for tool in settings.tools], settings.tool_choice
+        if len({function.name for function in functions}) < len(functions):
+            raise RequestError("Two tools have the same name; rename one.", "tools")
+        if isinstance(choice, NamedTool):
+            functions = [function for function in functions if function.name == choice.function.name]
+        self.required = choice not in ("auto", "none")
+        if self.required and not functions:
+            raise RequestError("tool_choice asks for a tool that is not among the tools; declare it.", "tool_choice")
+        self.functions = [] if choice == "none" else functions
+        self._several = settings.parallel_tool_calls and not isinstance(choice, NamedTool)
+
+        schemas = (_as_object(function.parameters) for function in self.functions)
+        narrowed = dict(zip((function.name for function in self.functions), enforceable(schemas, "tools"), strict=True))
+        self._schemas = {name: schema for name, (schema, _) in narrowed.items()}
+        self.warnings = [f"{name}: {warning}" for name, (_, warning) in narrowed.items() if warning]
+
+    def fit(self, form: CallFormat) -> bool:
+        """Keyed arguments can express only a fixed list of properties, with no rules between them."""
+        roots = (schema["allOf"][0] for schema in self._schemas.values())
+        return form.keyed is None or all(
+            isinstance(root, dict)
+            and root.keys() <= {"type", "properties", "required", "additionalProperties"}
+            and not (root.get("additionalProperties") and not root.get("properties"))
+            and all(re.fullmatch(r"[\w.-]+", key) for key in root.get("properties", ()))
+            and all(key in root.get("properties", ()) for key in root.get("required", ()))
+            for root in roots
         )
 
-    if not (one := written(1)) or not one[1]:
-        return None
-    opening, between, closing = one.groups()
-    separator, most = (two[3], _MOST_CALLS) if (two := written(2)) else ("", 1)
-    trigger = tag[0] if (tag := re.match(r"<[^<>]+>|\[[A-Z_]+\]", opening)) else opening
-    return CallFormat(trigger, opening, between, separator, closing.rstrip(), most)
+    def grammar(self, vocabulary: Vocabulary, form: CallFormat, otherwise: Format | None) -> tuple[Grammar, CallFormat]:
+        """Calls, or under `auto` also an answer: prose that may turn into calls, or one in the format `otherwise`."""
+        lark = _Lark(form)
+        calls = [
+            f"{lark.spelt(name + form.between)} {lark.arguments(name, own)}" for name, own in self._schemas.items()
+        ]
+        call = lark.rule(" | ".join(calls))
+        more = f"({lark.spelt(form.separator)} {call}){{0,{form.most - 1}}}" if form.most > 1 and self._several else ""
+        rest = lark.rule(
+            f"{lark.spelt(form.opening.removeprefix(form.trigger))} {call} {more} {lark.spelt(form.closing)}"
+        )
+
+        if self.required:
+            start = f"{lark.spelt(form.trigger)} {rest}"
+        elif otherwise is None:
+            start = f"TEXT? | {lark.text_until(form.trigger)} {rest}"
+        elif otherwise.is_json and not form.trigger.startswith("{"):
+            start = f"{lark.spelt(form.trigger)} {rest} | {lark.rule(otherwise.lark.removeprefix('start: '))}"
+        else:
+            raise RequestError("This format cannot be told from a tool call; leave one of them out.", otherwise.param)
+        source = "\n".join([f"start: {start}", *lark.rules, "TEXT: /(?s:.+)/"])
+        json_after = None if form.keyed else "" if self.required or otherwise else '{"name"'
+        return Grammar(vocabulary, source, "tools", json_after), dataclasses.replace(form, quoted=lark.quoted)
 
 
-def with_marks(form: CallFormat, vocabulary: Vocabulary) -> CallFormat:
-    """The same format with its control tokens as marks, so that text which only spells one is not taken for it."""
-    parts = [form.trigger, form.opening, form.between, form.separator, form.closing]
-    marks: dict[int, str] = {}
-    for spelling, token in vocabulary.tokenizer.added.items():
-        if any(spelling in part for part in parts) and vocabulary.trie.is_special_token(token):
-            marks[token] = mark = chr(_FIRST_MARK + len(marks))
-            parts = [part.replace(spelling, mark) for part in parts]
-    trigger, opening, between, separator, closing = parts
-    return CallFormat(trigger, opening, between, separator, closing, form.most, marks)
+def _as_object(parameters: Json) -> Json:
+    """A function that lists no parameters takes none."""
+    bare = not parameters.get("properties") and parameters.keys() <= {"type", "properties", "required", "description"}
+    return parameters | {"type": "object"} | ({"additionalProperties": False} if bare else {})
 
 
-def offered(settings: Settings) -> list[Function]:
-    """The functions that may be called."""
-    functions = [tool.function for tool in settings.tools]
-    if len({function.name for function in functions}) < len(functions):
-        raise RequestError("Two tools have the same name; rename one.", "tools")
-    if isinstance(choice := settings.tool_choice, NamedTool):
-        functions = [function for function in functions if function.name == choice.function.name]
-    if not functions and choice not in ("auto", "none"):
-        raise RequestError("tool_choice asks for a tool that is not among the tools; declare it.", "tool_choice")
-    return [] if choice == "none" else functions
+class _Lark:
+    """Collects the rules of a grammar for one call format."""
 
+    def __init__(self, form: CallFormat) -> None:
+        self._keyed = form.keyed
+        self._tokens = {mark: f"<[{token}]>" for token, mark in form.marks.items()}
+        self.rules: list[str] = []
+        self.quoted: set[tuple[str, str]] = set()
 
-def calling_grammar(
-    vocabulary: Vocabulary, form: CallFormat, settings: Settings, otherwise: Format | None
-) -> tuple[Grammar, list[str]]:
-    """Calls, or under `auto` also an answer: prose that may turn into calls, or one in the format `otherwise`."""
-    tokens = {mark: f"<[{token}]>" for token, mark in form.marks.items()}
+    def rule(self, body: str, options: str = "") -> str:
+        self.rules.append(f"r{len(self.rules)}{options}: {body}")
+        return f"r{len(self.rules) - 1}"
 
-    def spelt(text: str) -> str:
-        return " ".join(tokens.get(part) or literal(part) for part in re.split("([\ud800-\udfff])", text) if part)
+    def spelt(self, text: str) -> str:
+        parts = filter(None, re.split("([\ud800-\udfff])", text))
+        return " ".join(self._tokens.get(part) or literal(part) for part in parts)
 
-    alternatives, rules, warnings = [], [], []
-    for index, function in enumerate(offered(settings)):
-        schema, warning = enforceable(function.parameters | {"type": "object"}, "tools")
-        warnings += [f"{function.name}: {warning}"] if warning else []
-        alternatives.append(f"{spelt(function.name + form.between)} arguments{index}")
-        rules.append(f"arguments{index}: {json_rule(schema)}")
-    several = form.most > 1 and settings.parallel_tool_calls and isinstance(settings.tool_choice, str)
-    more = f"({spelt(form.separator)} call){{0,{form.most - 1}}}" if several else ""
-    rules += [
-        f"call: {' | '.join(alternatives)}",
-        f"calls: {spelt(form.opening.removeprefix(form.trigger))} call {more} {spelt(form.closing)}",
-    ]
+    def text_until(self, end: str) -> str:
+        """Any text, and `end` where it first appears."""
+        if end[0] in self._tokens:
+            return f"TEXT? {self.spelt(end)}"
+        return self.rule(f"/(?s:.*)/ {literal(end)}", "[lazy]")
 
-    trigger = spelt(form.trigger)
-    if settings.tool_choice != "auto":
-        start = f"{trigger} calls"
-    elif otherwise:
-        if not otherwise.is_json:
-            raise RequestError("Only a JSON format can go with tools; leave one of them out.", otherwise.param)
-        start = f"{trigger} calls | answer\nanswer: {otherwise.lark.removeprefix('start: ')}"
-    elif form.trigger in tokens:
-        start = f"TEXT? ({trigger} calls)?\nTEXT: /(?s:.+)/"
-    else:
-        start = f"TEXT? | prose calls\nprose[lazy]: /(?s:.*)/ {trigger}\nTEXT: /(?s:.+)/"
-    json_after = "" if otherwise or settings.tool_choice != "auto" else '{"'
-    return Grammar(vocabulary, "\n".join([f"start: {start}", *rules]), "tools", json_after), warnings
+    def arguments(self, function: str, schema: Json) -> str:
+        if self._keyed is None:
+            return self.rule(json_rule(schema))
+        # From the last property back: what may follow if nothing has been written yet, and if something has.
+        root, keyed = schema["allOf"][0], self._keyed
+        first = later = self.spelt(keyed.end)
+        for key, own in reversed(root.get("properties", {}).items()):
+            if own is not False:
+                values = " | ".join(self._values(keyed, (function, key), own, schema))
+                given = self.rule(f"{self.spelt(keyed.before_key + key + keyed.after_key)} ({values}) {later}")
+                optional = key not in root.get("required", ())
+                first = self.rule(given + f" | {first}" * optional)
+                later = self.rule(f"{self.spelt(keyed.joiner)} {given}" + f" | {later}" * optional)
+        return first
+
+    def _values(self, keyed: Keyed, place: tuple[str, str], own: Json, whole: Json) -> Iterator[str]:
+        end = keyed.quote + keyed.after_value
+        if own == {"type": "string"}:
+            self.quoted.add(place)
+            yield f"{self.spelt(keyed.quote)} {self.text_until(end)}"
+        elif (
+            own.keys() == {"type", "enum"}
+            and own["type"] == "string"
+            and all(type(v) is str and end not in v for v in own["enum"])
+        ):
+            self.quoted.add(place)
+            yield from (self.spelt(keyed.quote + value + end) for value in own["enum"])
+        else:  # also a string with a pattern or a length, which only JSON can be held to
+            yield f"{self.rule(json_rule(whole | {'allOf': [own]}))} {self.spelt(keyed.after_value)}"

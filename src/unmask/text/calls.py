@@ -1,7 +1,8 @@
 """Reads tool calls out of an answer while it is written."""
 
+import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,9 +10,20 @@ from unmask.text.nesting import scan
 from unmask.text.stream import start_of_partial
 
 
+class Keyed(NamedTuple):
+    """Arguments written one by one rather than as a JSON object: plain text between quotes, other values as JSON."""
+
+    before_key: str
+    after_key: str
+    quote: str
+    after_value: str
+    joiner: str
+    end: str
+
+
 @dataclass(frozen=True)
 class CallFormat:
-    """Calls are written as: opening, name, between, JSON arguments, then `separator` and another name, or closing.
+    """Calls are written as: opening, name, between, arguments, then `separator` and another name, or closing.
 
     A control token stands in these strings as its mark: a lone surrogate, which no decoded text can hold.
     """
@@ -22,14 +34,16 @@ class CallFormat:
     separator: str
     closing: str
     most: int  # calls in one answer
+    keyed: Keyed | None = None
     marks: Mapping[int, str] = field(default_factory=dict)
+    quoted: Collection[tuple[str, str]] = ()  # the keyed arguments that are plain text, by function and key
 
 
 class CallPiece(NamedTuple):
     call: int
     id: str
     name: str
-    arguments: str
+    arguments: str  # always of JSON
 
 
 class CallParser:
@@ -41,7 +55,8 @@ class CallParser:
         self._held = ""
         self._index = -1
         self._lead: str | None = None  # what comes before the next name
-        self._nesting: str | None = None  # set while arguments are read
+        self._name: str | None = None  # set while its arguments are read
+        self._nesting = ""
 
     @property
     def calling(self) -> bool:
@@ -52,7 +67,7 @@ class CallParser:
         self._held += text
         prose = "" if self.calling else self._take_prose()
         pieces = []
-        while self.calling and (piece := self._take_name() if self._nesting is None else self._take_arguments()):
+        while self.calling and (piece := self._take_name() if self._name is None else self._take_arguments()):
             pieces.append(piece)
         return prose, pieces
 
@@ -70,21 +85,53 @@ class CallParser:
         return self._unmarked(prose)
 
     def _take_name(self) -> CallPiece | None:
-        start = len(self._lead or "")
-        if (end := self._held.find(self._form.between + "{", start + 1)) < 0:
+        start, between = len(self._lead or ""), self._form.between
+        if (end := self._held.find(between + ("" if self._form.keyed else "{"), start + 1)) < 0:
             return None
-        name, self._held = self._held[start:end], self._held[end + len(self._form.between) :]
-        self._index, self._nesting = self._index + 1, ""
-        return CallPiece(self._index, f"call_{uuid.uuid4().hex[:24]}", name, "")
+        self._name, self._held = self._held[start:end], self._held[end + len(between) :]
+        self._index += 1
+        return CallPiece(self._index, f"call_{uuid.uuid4().hex[:24]}", self._name, "")
 
     def _take_arguments(self) -> CallPiece | None:
-        if not (text := self._held):
+        if not (text := self._take_keyed(self._form.keyed) if self._form.keyed else self._take_json()):
             return None
-        self._nesting, end = scan(self._nesting or "", text)
-        self._held = text[end:] if end else ""
-        if end:
-            self._nesting, self._lead = None, self._form.separator
-        return CallPiece(self._index, "", "", text[:end])
+        if not self._nesting:
+            self._name, self._lead = None, self._form.separator
+        return CallPiece(self._index, "", "", text)
+
+    def _take_json(self) -> str:
+        self._nesting, end = scan(self._nesting, self._held)
+        text, self._held = self._held[:end], self._held[end:] if end else ""
+        return text
+
+    def _take_keyed(self, keyed: Keyed) -> str:
+        """The next whole argument, or the end of them."""
+        first = not self._nesting
+        if self._held.startswith(keyed.end):
+            self._held, self._nesting = self._held.removeprefix(keyed.end), ""
+            return "{}" if first else "}"
+        text = self._held.removeprefix(keyed.joiner).removeprefix(keyed.before_key)
+        key, _, text = text.partition(keyed.after_key)
+        value: object
+        if (self._name, key) in self._form.quoted:
+            value, whole, rest = text.removeprefix(keyed.quote).partition(keyed.quote + keyed.after_value)
+            spelt = json.dumps(value, ensure_ascii=False) if whole else ""
+        else:
+            spelt = _leading_json(text, keyed.after_value or (keyed.joiner, keyed.end))
+            rest = text[len(spelt + keyed.after_value) :]
+        if not spelt:
+            return ""
+        self._held, self._nesting = rest, "}"
+        return f"{'{' if first else ', '}{json.dumps(key)}: {spelt}"
 
     def _unmarked(self, text: str) -> str:
         return text.translate(dict.fromkeys(map(ord, self.marks.values())))
+
+
+def _leading_json(text: str, followers: str | tuple[str, ...]) -> str:
+    """The value that the text begins with, once what follows shows that it is whole."""
+    try:
+        _, end = json.JSONDecoder(parse_int=str).raw_decode(text)
+    except ValueError:
+        return ""
+    return text[:end] if text.startswith(followers, end) else ""

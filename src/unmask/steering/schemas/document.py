@@ -11,7 +11,6 @@ Schema = Json | bool
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 MOST_NESTING = 48
-_MOST_SECONDS = 1.0  # of this thread's processor time
 
 _SCHEMA, _NUMBER = (dict, bool), (int, float)
 _SHAPES: dict[str, type | tuple[type, ...]] = {
@@ -38,9 +37,9 @@ class TooComplex(Unenforceable):
 
 
 class Document:
-    def __init__(self, root: Json) -> None:
+    def __init__(self, root: Json, deadline: float) -> None:
         self.root = root
-        self._deadline = time.thread_time() + _MOST_SECONDS
+        self._deadline = deadline
         self._base = next((root[key] for key in ("$id", "id") if isinstance(root.get(key), str)), "").partition("#")[0]
         self._named = {name: node for node in _objects(root) for name in self._names(node)}
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from unmask.errors import RequestError
@@ -11,6 +12,7 @@ from unmask.steering.schemas.document import Document, Schema, TooComplex, Unenf
 from unmask.steering.schemas.negation import disjoint, failures
 
 MOST_SCHEMA_CHARACTERS = 256 << 10
+_MOST_SECONDS = 1.0  # of this thread's processor time
 
 _KEPT = ("type", "const", "required", "minLength", "maxLength", "minItems", "maxItems", "multipleOf")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -28,17 +30,18 @@ _FORMATS = {
 _BEYOND_REGULAR = re.compile(r"(?<!\\)(?:\\\\)*(?:\(\?<?[=!]|\\[1-9bBk])")
 
 
-def enforceable(schema: Json, param: str) -> tuple[Json, str | None]:
-    """The schema for llguidance, and a warning if it allows less than the original."""
-    try:
-        if len(json.dumps(schema)) > MOST_SCHEMA_CHARACTERS:
-            raise TooComplex(f"is larger than {MOST_SCHEMA_CHARACTERS >> 10} kB")
-        narrowing = _Narrowing(Document(schema))
-        narrowed = narrowing.whole()
-    except (Unenforceable, RecursionError) as error:
-        reason = error if isinstance(error, Unenforceable) else "is nested too deeply"
-        raise RequestError(f"The schema in {param} {reason}; change it.", param) from None
-    return narrowed, " ".join(narrowing.notes) or None
+def enforceable(schemas: Iterable[Json], param: str) -> Iterator[tuple[Json, str | None]]:
+    """Each schema for llguidance, and a warning if it allows less than the original. They share the limits."""
+    deadline, size = time.thread_time() + _MOST_SECONDS, 0
+    for schema in schemas:
+        try:
+            if (size := size + len(json.dumps(schema))) > MOST_SCHEMA_CHARACTERS:
+                raise TooComplex(f"is larger than {MOST_SCHEMA_CHARACTERS >> 10} kB")
+            narrowing = _Narrowing(Document(schema, deadline))
+            yield narrowing.whole(), " ".join(narrowing.notes) or None
+        except (Unenforceable, RecursionError) as error:
+            reason = error if isinstance(error, Unenforceable) else "is nested too deeply"
+            raise RequestError(f"The schema in {param} {reason}; change it.", param) from None
 
 
 class _Narrowing:
