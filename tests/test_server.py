@@ -1,6 +1,7 @@
 """A real server process, driven by OpenAI's own client."""
 
 import json
+import re
 import socket
 import threading
 import time
@@ -13,7 +14,8 @@ import uvicorn
 
 import unmask
 from benchmarks.servers import UNMASK, serving
-from unmask.server.app import MOST_BODY_BYTES, create_app
+from unmask.server.app import create_app
+from unmask.server.intake import MOST_BODY_BYTES
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -61,7 +63,7 @@ def test_the_streaming_helper_rebuilds_the_same_reply(client, wanted):
 def test_a_stream_on_the_wire(include_usage, http, wanted):
     body = {"messages": HELLO, "stream": True, "stream_options": {"include_usage": include_usage}, **ASK, **ENDLESS}
     response = http.post(CHAT, json=body)
-    *events, done, empty = response.text.split("\n\n")
+    *events, done, empty = (event for event in response.text.split("\n\n") if not event.startswith(":"))
     chunks = [json.loads(event.removeprefix("data: ")) for event in events]
     choices = [choice for chunk in chunks for choice in chunk["choices"]]
 
@@ -121,8 +123,9 @@ def test_what_clients_really_send_is_accepted(http):
 
 
 def test_what_is_not_applied_is_named(http):
-    reply = http.post(CHAT, json={"messages": HELLO, "presence_penalty": 1, "frequency_penalty": 0, **ASK}).json()
-    assert reply["warning"] == "Not supported, and so not applied: presence_penalty."
+    asked = {"best_of": 2, "modalities": ["text"], "guided_choice": ["a"], "stop": "a", "prediction": {"content": "a"}}
+    reply = http.post(CHAT, json={"messages": HELLO, "decoding": "plain", **asked, **ASK}).json()
+    assert re.findall(r"(\w+) is not applied", reply["warning"]) == ["stop", "prediction", "best_of"]
 
 
 @pytest.mark.parametrize(
@@ -138,8 +141,14 @@ def test_what_is_not_applied_is_named(http):
         ("top_k", -2),
         ("seed", "x"),
         ("stream_options", 3),
-        ("n", 2),
-        ("response_format", {"type": "json_object"}),
+        *(("n", v) for v in (0, 17)),
+        *(("response_format", v) for v in ("json", {"type": "json_schema", "json_schema": {"schema": {"type": 1}}})),
+        *(("tools", v) for v in ({}, [{"type": "web_search"}], [{"function": {"name": "f"}}] * 257)),
+        ("tool_choice", "sometimes"),
+        ("top_logprobs", 21),
+        ("logit_bias", {"word": 1}),
+        ("prediction", {"content": 5}),
+        ("diffusion", {"threshold": 0.5}),
     ],
 )
 @pytest.mark.parametrize("stream", [False, True])
@@ -150,7 +159,7 @@ def test_a_malformed_request_is_a_400_that_names_the_parameter(param, value, str
     assert param in error["message"]
 
 
-@pytest.mark.parametrize("prompt", [None, "", [], [259], [-1], [10**30], [1.5], ["a", "b"], "\udfff"])
+@pytest.mark.parametrize("prompt", [None, "", [], [259], [-1], [10**30], [1.5], ["a", 1], ["a"] * 65, "\udfff"])
 def test_a_bad_prompt_is_a_400(prompt, http):
     response = http.post("/v1/completions", content=json.dumps({"prompt": prompt}))
     assert (response.status_code, response.json()["error"]["param"]) == (400, "prompt")

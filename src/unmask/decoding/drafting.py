@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unmask._core import gumbel
-from unmask.backends.interface import Denoiser, Sampling
+from unmask.backends.interface import Denoiser, Guess, Sampling
 from unmask.decoding.decoder import Budget
 from unmask.decoding.guide import Guide
 from unmask.decoding.lookup import Lookup, Matches
@@ -17,7 +17,8 @@ from unmask.storage import Floats
 _NEGLIGIBLE = 0.02
 _USUAL_BEST_CHILD = 0.75  # a node is expanded if a child with this share of its chance would get a row
 _MEAN_NOISE = 0.5772
-_LEAD_IN = 8  # tokens of the prompt's end that are put before a prediction, so that its start matches
+_COPYING = 12  # a match this long is a copy, and how reliable copies are differs from request to request
+_SURE_COPY = 0.96  # past this, the denoiser has nothing to add
 
 
 @dataclass(eq=False, slots=True)
@@ -39,11 +40,14 @@ class Drafter:
         self._tokens = tokens
         self._sampling = sampling
         self._denoiser = denoiser
-        self._text = [*tokens[-_LEAD_IN:], *prediction] if prediction else []  # the lookup's: this, then `tokens`
+        # What the lookup sees: the prediction, as if it had already followed the prompt's end once, then `tokens`.
+        self._text = [*tokens[-_COPYING:], *prediction] if prediction else []
         self._offset = len(self._text)
         self._lookup = Lookup(self._text)
         self._favourite: tuple[int, float] | None = None
         self._hits = self._promised = 4.0
+        self._root_matches: Matches = {}
+        self._copied, self._miscopied = 40.0 if prediction else 4.0, 1.0
 
     def draft(
         self, pages: Sequence[int], gist: Floats | None, budget: Budget, depth_limit: int, guide: Guide, forced: int = 0
@@ -74,7 +78,7 @@ class Drafter:
             frontier = [node for node in nodes if node.parent in frontier and node.chance > promising]
             if not frontier:
                 break
-        root.parent = None
+        root.parent, self._root_matches = None, root.matches or {}
         return nodes
 
     def learn(self, tokens: Sequence[int]) -> None:
@@ -82,6 +86,16 @@ class Drafter:
         if self._favourite:
             self._hits = 0.97 * self._hits + (tokens[0] == self._favourite[0])
             self._promised = 0.97 * self._promised + self._favourite[1]
+        matches = self._root_matches
+        for token in tokens:
+            if (guesses := self._lookup.guesses(matches)) and guesses[0].length >= _COPYING:
+                self._copied = 0.995 * self._copied + (token == guesses[0].token)
+                self._miscopied = 0.995 * self._miscopied + (token != guesses[0].token)
+            matches = self._lookup.after(matches, token)
+
+    @property
+    def _copy_chance(self) -> float:
+        return self._copied / (self._copied + self._miscopied)
 
     def _begin(
         self, pages: Sequence[int], gist: Floats | None, budget: Budget, guide: Guide, forced: int
@@ -104,6 +118,8 @@ class Drafter:
         if budget.time(3) > 1.65 * budget.time(1):
             return None
         suggested, length = self._lookup.continuation(denoiser.block - 1)
+        if length >= _COPYING and self._copy_chance > _SURE_COPY:
+            return None
         noisy = [known[0], *suggested]
         return denoiser.denoise(pages, anchor, gist, noisy if noisy[: len(known)] == known else known, length)
 
@@ -115,13 +131,19 @@ class Drafter:
             node.matches = self._lookup.matches if earlier is None else self._lookup.after(earlier, node.token)
             guesses.append(self._lookup.guesses(node.matches))
         if self._denoiser is None or block is None or depth >= len(block):
-            return [{guess.token: guess.chance for guess in own} for own in guesses]
+            return [self._from_context(own) for own in guesses]
 
         before = np.array([node.parent.memory for node in frontier if node.parent]) if depth else None
         memories, chances = self._denoiser.refine(block[depth], before, [node.token for node in frontier], guesses)
         for node, memory in zip(frontier, memories, strict=True):
             node.memory = memory
         return chances
+
+    def _from_context(self, guesses: Sequence[Guess]) -> dict[int, float]:
+        if guesses and guesses[0].length >= _COPYING and guesses[0].chance < (sure := self._copy_chance):
+            scale = (1 - sure) / (1 - guesses[0].chance)
+            return {guess.token: guess.chance * scale for guess in guesses} | {guesses[0].token: sure}
+        return {guess.token: guess.chance for guess in guesses}
 
     def _under_sampling(self, chances: dict[int, float], position: int) -> dict[int, float]:
         """Weighs the candidates by the very noise that the model's pick will get."""
