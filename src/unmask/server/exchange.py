@@ -5,14 +5,14 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 
 from unmask.choices import Choices
 from unmask.reply import Start
-from unmask.server import faults
+from unmask.server import faults, lingering
+from unmask.server.ledger import report_of
 from unmask.server.wire import Envelope, event
 
-_KEEP_ALIVE_S = 10
 _FRAME_GAP_S = 0.02  # no screen shows more, and each frame holds the whole text
 
 
@@ -23,7 +23,7 @@ async def respond(request: Request, envelope: Envelope, *starts: Start) -> Respo
         headers["cache-control"] = "no-cache"
         return StreamingResponse(exchange.events(), headers=headers, media_type="text/event-stream")
     try:
-        return JSONResponse(await exchange.whole(), headers=headers)
+        return await lingering.json_when_ready(exchange.whole(), headers)
     except Exception as error:  # left to the last handler, it would also cost the client its connection
         return await faults.respond(request, error)
 
@@ -32,6 +32,7 @@ class Exchange:
     def __init__(self, request: Request, envelope: Envelope, starts: Sequence[Start]) -> None:
         self._loop = asyncio.get_running_loop()
         self._envelope = envelope
+        self._report = report_of(request.scope)
         self._news = asyncio.Event()
         self._choices = Choices([start for start in starts for _ in range(envelope.body.n)], self._wake)
         self._watcher = asyncio.create_task(self._cancel_on_hang_up(request))
@@ -49,7 +50,7 @@ class Exchange:
         with contextlib.closing(self):
             while not self._choices.replies:
                 try:
-                    async with asyncio.timeout(_KEEP_ALIVE_S):
+                    async with asyncio.timeout(lingering.KEEP_ALIVE_S):
                         await self._news.wait()
                     self._news.clear()
                     events = [own for chunk, reply in self._choices.drain() for own in envelope.chunks(chunk, reply)]
@@ -57,7 +58,8 @@ class Exchange:
                     yield ": keep-alive\n\n"
                     continue
                 except Exception as error:  # the status has been sent, so the failure becomes an event
-                    yield event(faults.describe(error)[1])
+                    self._report.failure, fault = faults.describe(error)
+                    yield event(fault)
                     return
                 if self._choices.replies:
                     yield "".join(map(event, envelope.closed(events, self._choices.replies))) + "data: [DONE]\n\n"
@@ -70,6 +72,7 @@ class Exchange:
     def close(self) -> None:
         self._watcher.cancel()
         self._choices.cancel()
+        self._report.note(self._choices.replies)
 
     def _wake(self, ended: bool) -> None:
         # Waking the event loop takes a core from the pass that is about to start, so do it only with cause.

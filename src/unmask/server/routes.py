@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, field_validator, model_validator
-from starlette.concurrency import run_in_threadpool
 
 from unmask import chatting, filling
 from unmask.asking import prompted
@@ -14,6 +13,7 @@ from unmask.errors import RequestError
 from unmask.reply import Start
 from unmask.request import Conversation, Fields, Json, Text, TextOrTokens
 from unmask.runtime import Runtime
+from unmask.server.bodies import off_loop
 from unmask.server.intake import check_model, generating, post
 from unmask.server.wire import Body
 
@@ -69,14 +69,14 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
 
     async def tokenize(_: Request, body: TokenizeBody) -> Response:
         check_model(runtime, body.model)
-        tokens = await run_in_threadpool(runtime.tokenizer.encode, body.prompt, body.add_special_tokens)
+        tokens = await off_loop(lambda: runtime.tokenizer.encode(body.prompt, body.add_special_tokens))
         return JSONResponse({"count": len(tokens), "max_model_len": runtime.context, "tokens": tokens})
 
     async def detokenize(_: Request, body: DetokenizeBody) -> Response:
         check_model(runtime, body.model)
         if max(body.tokens, default=0) >= (size := runtime.vocabulary.size):
             raise RequestError(f"tokens holds an unknown token; use ids from 0 to {size - 1}.", "tokens")
-        return JSONResponse({"prompt": await run_in_threadpool(runtime.tokenizer.decode, body.tokens, True)})
+        return JSONResponse({"prompt": await off_loop(lambda: runtime.tokenizer.decode(body.tokens, controls=True))})
 
     async def models() -> Json:
         return {"object": "list", "data": [card]}
