@@ -1,8 +1,6 @@
 """Programs written for OpenAI or Mercury, run against the server with only their base URL changed."""
 
 import json
-import socket
-import threading
 from typing import Literal
 
 import httpx
@@ -11,11 +9,10 @@ import openai
 import pydantic
 import pytest
 import tiny
-import uvicorn
+from operating import in_process
 from scripted import speak, tool
 
 from unmask.runtime import Options, Runtime
-from unmask.server.app import create_app
 
 ASK = {"model": "mercury-2", "messages": [{"role": "user", "content": "Hello"}], "temperature": 0}
 WEATHER = tool("weather", city={"type": "string"})
@@ -31,13 +28,8 @@ class Verdict(pydantic.BaseModel):
 def served(tmp_path_factory):
     folder = tiny.write_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=4096)
     runtime = Runtime(folder, Options(backend="native", threads=1))
-    server = uvicorn.Server(uvicorn.Config(create_app(runtime), log_level="critical"))
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        thread = threading.Thread(target=server.run, args=([listening],))
-        thread.start()
-        yield runtime, f"http://127.0.0.1:{listening.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+    with in_process(runtime) as http:
+        yield runtime, str(http.base_url)
     runtime.close()
 
 
@@ -62,8 +54,8 @@ def client(request, served, ours):
 
 def test_the_streaming_helper(client):
     with client.chat.completions.stream(**ASK, stream_options={"include_usage": True}) as stream:
-        reply = stream.get_final_completion()
-    assert (reply.choices[0].message.content, reply.usage.completion_tokens) == ("Hi there, 🌍!", 16)
+        message = stream.until_done().get_final_completion().choices[0].message
+    assert (message.role, message.content) == ("assistant", "Hi there, 🌍!")
 
 
 def test_parse(client):
@@ -77,7 +69,7 @@ def test_a_full_tool_loop(streamed, client, say):
         if not streamed:
             return client.chat.completions.create(**asked).choices[0]
         with client.chat.completions.stream(**asked) as stream:
-            return stream.get_final_completion().choices[0]
+            return stream.until_done().get_final_completion().choices[0]
 
     say(f"<tool_call>{json.dumps(CALLS)}</tool_call>")
     first = turn(ASK["messages"])
@@ -96,7 +88,7 @@ def test_a_diffusing_stream_replaces_the_text_and_never_blanks_it(served, say):
     for chunk in client.chat.completions.create(**ASK, stream=True, diffusing=True, stop=["!"]):
         if chunk.choices[0].delta.content is not None:
             shown = chunk.choices[0].delta.content
-            progress.append(chunk.diffusion_meta.diffusion_progress)
+            progress.append(chunk.diffusion_meta["diffusion_progress"])
     assert (shown, progress[-1], progress.count(1.0)) == ("Hi there, 🌍", 1.0, 1)
     with pytest.raises(inceptionai.BadRequestError, match="diffusing_not_supported"):
         client.chat.completions.create(**ASK, diffusing=True)

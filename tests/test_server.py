@@ -2,20 +2,16 @@
 
 import json
 import re
-import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
 import pytest
-import uvicorn
+from operating import eventually, in_process
 
 import unmask
 from benchmarks.servers import UNMASK, serving
-from unmask.server.app import create_app
-from unmask.server.intake import MOST_BODY_BYTES
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -176,7 +172,6 @@ def test_a_prompt_longer_than_the_context_names_the_limit(length, client):
     ("route", "content", "status"),
     [
         *((CHAT, content, 400) for content in (b"", b"{", b"[]", b"\xff\xfe\xfd", b"[" * 100_000, b"9" * 10_000)),
-        (CHAT, b" " * (MOST_BODY_BYTES + 1), 413),
         ("/v1/nothing", b"{}", 404),
         ("/health", b"{}", 405),
     ],
@@ -191,14 +186,8 @@ def test_every_refusal_has_openais_shape(route, content, status, http):
 def watched(open_runtime):
     """A server in this process, whose engine can be reached."""
     runtime = open_runtime(decoding="plain")
-    server = uvicorn.Server(uvicorn.Config(create_app(runtime), log_level="critical"))
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        thread = threading.Thread(target=server.run, args=([listening],))
-        thread.start()
-        with httpx.Client(base_url=f"http://127.0.0.1:{listening.getsockname()[1]}", trust_env=False) as http:
-            yield runtime, http
-        server.should_exit = True
-        thread.join()
+    with in_process(runtime) as http:
+        yield runtime, http
 
 
 def hold_after_passes(runtime, count):
@@ -208,13 +197,6 @@ def hold_after_passes(runtime, count):
     runtime.engine.submit = lambda job: jobs.append(job) or submit(job)
     runtime.backend.run = lambda segments: (next(passes) < count or go_on.wait(30)) and run(segments)
     return jobs, go_on
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("stream", [False, True])

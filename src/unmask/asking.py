@@ -73,8 +73,7 @@ def prompted(
     room = runtime.context - len(prompt)
     max_tokens = room if settings.max_tokens is None else min(settings.max_tokens, room)
     prediction = tokenizer.encode_text(settings.prediction[: 16 * room])[: 2 * room] if settings.prediction else ()
-    scored = settings.logprobs or settings.top_logprobs > 0
-    if scored:
+    if settings.logprobs:
         runtime.vocabulary.bytes_of(0)  # builds the index here, not on the engine's thread
     seeds = itertools.count(random.getrandbits(63) if settings.seed is None else settings.seed)
 
@@ -98,7 +97,7 @@ def prompted(
             end_tokens,
             top=settings.top_logprobs,
             prediction=prediction,
-            score_prompt=scored and settings.echo,
+            score_prompt=settings.logprobs and settings.echo,
             context=runtime.context,
             images=images,
             given=settings.model_fields_set,
@@ -122,7 +121,7 @@ def prompted(
             wake,
             reuse=settings.cache_prompt,
             opening=tokenizer.decode(prompt, controls=True) if settings.echo else "",
-            bytes_of=runtime.vocabulary.bytes_of if scored else None,
+            bytes_of=runtime.vocabulary.bytes_of if settings.logprobs else None,
             diffusing=settings.diffusing,
             warning=" ".join(warnings) or None,
         )

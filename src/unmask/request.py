@@ -149,6 +149,11 @@ class Settings(Fields):
         rest = {key: value for key, value in data.items() if key not in older}
         return rest | {"structured_outputs": moved} if moved else rest
 
+    @model_validator(mode="after")
+    def _alternatives_imply_logprobs(self) -> Self:
+        self.logprobs = self.logprobs or self.top_logprobs > 0
+        return self
+
     @field_validator("stop", mode="before")
     @classmethod
     def _listed(cls, stop: Any) -> Any:

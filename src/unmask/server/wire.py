@@ -23,6 +23,7 @@ _UNAPPLIED: dict[str, tuple[Any, ...]] = {
     "web_search_options": (),
     "verbosity": (),
 }
+_NOTHING = Chunk("", [])
 
 
 class StreamOptions(Fields):
@@ -76,11 +77,14 @@ class Envelope:
             text = ""
         extras = chunk.logprobs or chunk.prompt_logprobs or (chunk.token_ids and self.body.return_token_ids)
         events = []
+        if self._chat and chunk.index not in self._introduced and self.body.logprobs:
+            # OpenAI's client counts the log-probabilities of a first chunk twice.
+            events.append(self._chunk([self._choice(chunk.index, self._delta(chunk.index, None, ()), _NOTHING, None)]))
         if text is not None or chunk.tool_calls or extras:
             choice = self._choice(chunk.index, self._delta(chunk.index, text, chunk.tool_calls), chunk, None)
             events.append(self._chunk([choice]) | ({"diffusion_meta": _meta(chunk.frame)} if chunk.frame else {}))
         if reply:
-            last = self._choice(chunk.index, self._delta(chunk.index, None, ()), Chunk("", []), reply.finish_reason)
+            last = self._choice(chunk.index, self._delta(chunk.index, None, ()), _NOTHING, reply.finish_reason)
             events.append(self._chunk([last | _blanks(reply)]))
         return events
 
@@ -110,7 +114,7 @@ class Envelope:
         return {"index": index, **text, "logprobs": logprobs, "finish_reason": finish_reason, **ids}
 
     def _logprobs(self, index: int, entries: Sequence[Logprob]) -> Json | None:
-        if not (self.body.logprobs or self.body.top_logprobs):
+        if not self.body.logprobs:
             return None
         if self._chat:
             return {"content": [_logprob(e) | {"top_logprobs": [_logprob(other) for other in e.top]} for e in entries]}
