@@ -1,0 +1,60 @@
+"""Forty merges in eight files, written by a model for this project.
+
+A file in merges/ holds the original, then its cases. A case opens with `=== title [quirk]`, and each of its lines
+with a sign: space for context, `-` removed, `+` added, `=` context that the update leaves out, and `~` for what is
+in the update alone, such as its markers.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    original: str
+    update: str
+    expected: str
+
+
+def originals() -> dict[str, str]:
+    return {name: original for name, original, _ in _files()}
+
+
+def cases() -> list[Case]:
+    return [_case(name, original, text) for name, original, texts in _files() for text in texts]
+
+
+def _files() -> Iterator[tuple[str, str, list[str]]]:
+    for path in sorted(Path(__file__).with_name("merges").glob("*.txt")):
+        original, *texts = re.split(r"(?m)^=== ", path.read_text("utf-8"))
+        yield path.stem, original, texts
+
+
+def _case(name: str, original: str, text: str) -> Case:
+    title, _, body = text.partition("\n")
+
+    def side(lines: str, signs: str) -> str:
+        return "".join(line[1:] + "\n" for line in lines.splitlines() if line[:1] in signs)
+
+    expected = original
+    for hunk in re.split(r"(?m)^~.*\n", body):
+        old, new = "\n" + side(hunk, " -="), "\n" + side(hunk, " +=")
+        if old != new:
+            if ("\n" + expected).count(old) != 1:
+                raise ValueError(f"A hunk of {name}: {title} does not fit in exactly one place.")
+            expected = ("\n" + expected).replace(old, new)[1:]
+
+    update = side(body, " +~").removesuffix("\n")
+    if "[dedented]" in title:
+        update = textwrap.dedent(update)
+    if "[spaces]" in title:
+        update = update.expandtabs(4)
+    if "[crlf]" in title:
+        original, expected = original.replace("\n", "\r\n"), expected.replace("\n", "\r\n")
+    if "[no final newline]" in title:
+        original, expected = original[:-1], expected[:-1]
+    return Case(f"{name}: {title}", original, update, expected)
