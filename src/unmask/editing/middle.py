@@ -1,0 +1,126 @@
+"""Fill in the middle: in a real gap, with the model's own markers, or by a prompt."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from unmask import filling
+from unmask.asking import Script, prompted
+from unmask.editing import defaults
+from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, newline_of, opening, question, unix
+from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of
+from unmask.editing.rejoin import Rejoin
+from unmask.errors import RequestError
+from unmask.reply import Chunk, Reply, Running, Start
+from unmask.request import Settings
+from unmask.runtime import Runtime
+from unmask.steering.formats import format_of, literal
+from unmask.steering.grammar import Grammar
+from unmask.text.tokenizer import Tokenizer
+
+_MOST_AROUND_A_GAP = 1024  # tokens; every pass runs them all
+
+
+def complete(runtime: Runtime, prompt: str | Sequence[int], suffix: str | None, settings: Settings) -> Start:
+    """Continues a raw prompt, unless a suffix or the markers in it ask for a gap to be filled."""
+    if isinstance(prompt, str) and (suffix is not None or marked_sides(prompt)):
+        return fim(runtime, prompt, suffix or "", settings)
+    if suffix:
+        raise RequestError("suffix goes with a text, not with token ids; send the prompt as text.", "suffix")
+    return prompted(runtime, runtime.encode_prompt(prompt), settings, continues=True)
+
+
+def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Start:
+    """Writes what belongs between the two, and nothing of either."""
+    if settings.echo:
+        raise RequestError("echo cannot be used to fill a gap; leave it out.", "echo")
+    prefix, suffix = sides_of(prompt, suffix)
+    settings, newline = defaults.with_defaults(settings, defaults.FIM), newline_of(prefix + suffix)
+    whole = unix(prefix.removeprefix("\ufeff")), unix(suffix)
+    prefix, suffix = nearest(runtime, *whole, _room(runtime, settings))
+    warnings = [DROPPED] * ((prefix, suffix) != whole)
+    if filling.can_fill(runtime):
+        start = filling.gap(runtime, prefix.replace("\n", newline), suffix.replace("\n", newline), settings)
+        return lambda wake: _Warned(start(wake), warnings)
+    return _left_to_right(runtime, prefix, suffix, settings, newline, warnings)
+
+
+def _left_to_right(
+    runtime: Runtime, prefix: str, suffix: str, settings: Settings, newline: str, warnings: Sequence[str]
+) -> Start:
+    tokenizer, free = runtime.tokenizer, format_of(settings) is None and not settings.ignore_eos
+    markers = next((own for own in FAMILIES if None not in _ids(tokenizer, own.spellings)), None)
+    prompt = _marked(runtime, markers, prefix, suffix) if markers else _unmarked(runtime, prefix, suffix)
+    script, stump = None, ""
+    if free and not markers and (count := _open_end(tokenizer, prompt, prefix)):
+        prompt, stump = prompt[:-count], _text_of_last(tokenizer, prompt, count)
+        script = Script(Grammar(runtime.vocabulary, f"start: TEXT\nTEXT: {literal(stump)} /(?s:.*)/", "prompt"))
+    stops, ends = [unix(stop) for stop in settings.stop if stop], [END_OF_TEXT, *(markers.ends if markers else ())]
+    return prompted(
+        runtime,
+        runtime.encode_prompt(prompt),
+        settings.model_copy(update={"stop": []}) if free else settings,
+        continues=True,
+        script=script,
+        shape=(lambda: Rejoin(prefix, suffix, stops, newline, len(stump), not markers)) if free else None,
+        ends=[token for token in _ids(tokenizer, ends) if token is not None],
+        warnings=warnings,
+    )
+
+
+class _Warned:
+    def __init__(self, running: Running, warnings: Sequence[str]) -> None:
+        self._running, self._warnings, self.cancel = running, warnings, running.cancel
+
+    def drain(self) -> tuple[Chunk, Reply | None]:
+        chunk, reply = self._running.drain()
+        if reply and self._warnings:
+            reply = dataclasses.replace(reply, warning=" ".join(filter(None, [*self._warnings, reply.warning])))
+        return chunk, reply
+
+
+def _room(runtime: Runtime, settings: Settings) -> int:
+    """For the prefix and the suffix together."""
+    if filling.can_fill(runtime):
+        return min(_MOST_AROUND_A_GAP, runtime.context - filling.GAP_ROOM - 1)
+    answer = min(settings.max_tokens or runtime.context, runtime.context // 4)
+    return min(MOST_CONTEXT, runtime.context - answer - len(_unmarked(runtime, "", ".")))
+
+
+def _ids(tokenizer: Tokenizer, markers: Sequence[str]) -> list[int | None]:
+    """Code Llama's markers hold the space before them."""
+    return [tokenizer.added.get(marker, tokenizer.added.get(f"▁{marker.strip()}")) for marker in markers]
+
+
+def _marked(runtime: Runtime, markers: Markers, prefix: str, suffix: str) -> list[int]:
+    prompt, texts = opening(runtime), (prefix, suffix, "") if markers.middle else (suffix, prefix)
+    for marker, text in zip(_ids(runtime.tokenizer, markers.spellings), texts, strict=True):
+        assert marker is not None
+        prompt += [marker, *runtime.tokenizer.encode_text(text)]
+    return prompt
+
+
+def _unmarked(runtime: Runtime, prefix: str, suffix: str) -> list[int]:
+    """The suffix comes first, so that the model runs on from the prefix, and a keystroke changes only the end."""
+    if not suffix.strip():
+        return opening(runtime) + runtime.tokenizer.encode_text(prefix or "\n")
+    ending = suffix.strip("\n")
+    return question(runtime, f"Write code that ends with these lines:\n```\n{ending}\n```", f"```\n{prefix}")
+
+
+def _open_end(tokenizer: Tokenizer, prompt: Sequence[int], prefix: str) -> int:
+    """How many of the last tokens the model must write again.
+
+    A cursor often stands inside what would be one token, after `ret` or after an indent, and a model that is shown
+    such a stump does not recognise it.
+    """
+    for count in (2, 1):
+        text = _text_of_last(tokenizer, prompt, count)
+        if count < len(prompt) and text and prefix.endswith(text) and (count == 1 or re.fullmatch(r" ?\w+|\s+", text)):
+            return count
+    return 0
+
+
+def _text_of_last(tokenizer: Tokenizer, prompt: Sequence[int], count: int) -> str:
+    tail = prompt[-count - 4 :]
+    return tokenizer.decode(tail)[len(tokenizer.decode(tail[:-count])) :]

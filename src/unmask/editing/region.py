@@ -1,0 +1,75 @@
+"""Rewrites a region of a file: as instructed, or as its author seems about to."""
+
+from pathlib import PurePath
+
+from unmask.asking import prompted
+from unmask.editing import defaults
+from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, question, unix
+from unmask.editing.rewritten import Region, Rewritten
+from unmask.editing.tags import CURSOR, Edit
+from unmask.errors import RequestError
+from unmask.reply import Start
+from unmask.request import Settings
+from unmask.runtime import Runtime
+
+FENCED = ("```\n", "\n```")  # editors remove exactly these bytes
+
+_FRAME = 64  # tokens of labels and fences
+
+
+def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str, str] = ("", "")) -> Start:
+    """Gives the whole region, changed or not."""
+    settings, warnings = defaults.without_spoilers(defaults.with_defaults(settings, defaults.EDIT))
+    region = Region(asked.region.replace(CURSOR, "", 1))
+    if runtime.choose(settings.decoding) == "verified" and not settings.prediction:
+        settings = settings.model_copy(update={"prediction": f"{region.shown}\n{region.fence}"})
+
+    bare = _prompt(runtime, Edit(asked.region, instruction=asked.instruction, path=asked.path), region)
+    needed = len(runtime.tokenizer.encode_text(region.shown))
+    if len(bare) + needed >= runtime.context:
+        message = f"The region has {needed} tokens, and must fit twice in a context of {runtime.context}; shorten it."
+        raise RequestError(message, "messages", "context_length_exceeded")
+    room = min(MOST_CONTEXT, runtime.context - len(bare) - needed * 3 // 2 - _FRAME)
+    near, dropped = _near(runtime, asked, room)
+    return prompted(
+        runtime,
+        _prompt(runtime, near, region),
+        settings,
+        continues=True,
+        shape=lambda: Rewritten(region, not asked.instruction, wrapping),
+        warnings=warnings + [DROPPED] * dropped,
+    )
+
+
+def _near(runtime: Runtime, asked: Edit, room: int) -> tuple[Edit, bool]:
+    """The latest changes matter most, then the code around the region, and other places last."""
+
+    def size(*texts: str) -> int:
+        return sum(len(runtime.tokenizer.encode_text(text)) for text in texts)
+
+    whole = [unix(text) for text in (asked.history, asked.before, asked.after, asked.viewed)]
+    history, _ = nearest(runtime, whole[0], "", room // 2)
+    before, after = nearest(runtime, whole[1], whole[2], room - size(history))
+    viewed, _ = nearest(runtime, whole[3], "", room - size(history, before, after))
+    near = Edit(asked.region, before, after, asked.instruction, history, viewed, asked.path)
+    return near, [history, before, after, viewed] != whole
+
+
+def _prompt(runtime: Runtime, asked: Edit, region: Region) -> list[int]:
+    opening = region.fence + PurePath(asked.path).suffix[1:12]
+
+    def quoted(label: str, code: str, fence: str = opening) -> str:
+        return f"{label}\n{fence}\n{code.strip(chr(10))}\n{region.fence}\n\n" if code.strip() else ""
+
+    text = quoted("Elsewhere in the project:", asked.viewed, region.fence)
+    text += quoted("Code above:", asked.before) + quoted("Code below:", asked.after)
+    text += quoted("I just made this change:", asked.history, f"{region.fence}diff")
+    text += f"Code to edit:\n{opening}\n{region.shown}\n{region.fence}\n\n"
+    text += _task(asked)
+    return question(runtime, text, f"{opening}\n")
+
+
+def _task(asked: Edit) -> str:
+    if asked.instruction:
+        return f"Rewrite the code to edit as follows: {asked.instruction.strip()}"
+    return "Rewrite the code to edit so that it matches my change."

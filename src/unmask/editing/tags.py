@@ -1,0 +1,105 @@
+"""Mercury's tagged messages, for a next edit and for an update to apply."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unmask.errors import RequestError
+from unmask.request import Message, Text
+
+CURSOR = "<|cursor|>"
+
+
+@dataclass(frozen=True)
+class Edit:
+    region: Text  # may hold the cursor
+    before: Text = ""
+    after: Text = ""
+    instruction: Text = ""
+    history: Text = ""  # unified diffs, oldest first
+    viewed: Text = ""  # code from other places
+    path: Text = ""
+
+
+@dataclass(frozen=True)
+class Update:
+    original: Text
+    update: Text
+
+
+@dataclass(frozen=True)
+class _Section:
+    start: int  # of the opening tag
+    stop: int  # past the closing tag and its newline
+    text: str
+
+
+def edit_of(messages: Sequence[Message], instruction: str) -> Edit:
+    text = _last_message(messages)
+    history, viewed, file = (
+        _section(text, name) for name in ("edit_diff_history", "recently_viewed_code_snippets", "current_file_content")
+    )
+    # Code may itself mention the tags, so the region is sought first where it belongs, and never in the others.
+    elsewhere = text
+    for other in filter(None, (history, viewed, file)):
+        elsewhere = elsewhere[: other.start] + " " * (other.stop - other.start) + elsewhere[other.stop :]
+    path, code = _headed(file.text if file else "", "current_file_path:")
+    if region := _section(code, "code_to_edit"):
+        before, after = code[: region.start], code[region.stop :]
+    elif region := _section(elsewhere, "code_to_edit") or _section(text, "code_to_edit"):
+        before, found, after = code.partition(region.text.replace(CURSOR, "", 1) or CURSOR)
+        after = after.removeprefix("\r").removeprefix("\n") if found else ""
+    else:
+        raise _lacks("code_to_edit")
+    snippets = re.sub(
+        r"<\|/?recently_viewed_code_snippet\|>\r?\n?|code_snippet_file_path: ", "", viewed.text if viewed else ""
+    )
+    return Edit(region.text, before, after, instruction, history.text if history else "", snippets.strip(), path)
+
+
+def update_of(messages: Sequence[Message]) -> Update:
+    """The file ends where the update begins, so either may mention the tags."""
+    text = _last_message(messages)
+    for name in ("original_code", "update_snippet"):
+        if f"<|{name}|>" not in text or f"<|/{name}|>" not in text:
+            raise _lacks(name)
+    seams = list(re.finditer(r"<\|/original_code\|>(?=\s*<\|update_snippet\|>)", text))
+    seams = [seam for seam in seams if text.endswith("\n", 0, seam.start())] or seams
+    if len(seams) > 1:
+        message = "The message has more than one <|/original_code|> before an <|update_snippet|>; send just one pair."
+        raise RequestError(message, "messages")
+    parts = (text[: seams[0].end()], text[seams[0].end() :]) if seams else (text, text)
+    original, update = _section(parts[0], "original_code"), _section(parts[1], "update_snippet")
+    if not original or not update:
+        raise _lacks("update_snippet" if original else "original_code")
+    return Update(original.text, update.text)
+
+
+def _last_message(messages: Sequence[Message]) -> str:
+    """Without what Continue and Kilo append to pick the route."""
+    asked = next((message.content for message in reversed(messages) if message.role == "user"), "")
+    return asked.removesuffix("<|!@#IS_NEXT_EDIT!@#|>").removesuffix("<|!@#IS_APPLY!@#|>")
+
+
+def _section(text: str, name: str) -> _Section | None:
+    """From the first opening tag to the last closing one. A tag on a line of its own counts before any other."""
+    opening, closing = (re.escape(tag) for tag in (f"<|{name}|>", f"<|/{name}|>"))
+    start = re.search(rf"(?m)^{opening}(\r?\n)", text) or re.search(rf"{opening}(\r?\n|)", text)
+    if not start:
+        return None
+    ends = list(re.compile(rf"(?m)^{closing}\r?$\n?").finditer(text, start.end()))
+    if not (ends := ends or list(re.compile(rf"{closing}(?:\r?\n)?").finditer(text, start.end()))):
+        return None
+    # The newlines inside the tags are framing. A file's own last \r is not, unless the message has such endings.
+    inside = text[start.end() : ends[-1].start()]
+    framing = "\r\n" if start[1] == "\r\n" and inside.endswith("\r\n") else "\n"
+    return _Section(start.start(), ends[-1].end(), inside.removesuffix(framing))
+
+
+def _headed(text: str, label: str) -> tuple[str, str]:
+    first, _, rest = text.partition("\n")
+    return (first.removeprefix(label).strip(), rest) if first.startswith(label) else ("", text)
+
+
+def _lacks(name: str) -> RequestError:
+    return RequestError(f"The user's message has no <|{name}|> ... <|/{name}|> section; add one.", "messages")
