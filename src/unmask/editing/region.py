@@ -24,7 +24,7 @@ def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str,
     if runtime.choose(settings.decoding) == "verified" and not settings.prediction:
         settings = settings.model_copy(update={"prediction": f"{region.shown}\n{region.fence}"})
 
-    bare = _prompt(runtime, Edit(asked.region, instruction=asked.instruction, path=asked.path), region)
+    bare = _prompt(runtime, Edit(region=asked.region, instruction=asked.instruction, path=asked.path), region)
     needed = len(runtime.tokenizer.encode_text(region.shown))
     if len(bare) + needed >= runtime.context:
         message = f"The region has {needed} tokens, and must fit twice in a context of {runtime.context}; shorten it."
@@ -51,7 +51,7 @@ def _near(runtime: Runtime, asked: Edit, room: int) -> tuple[Edit, bool]:
     history, _ = nearest(runtime, whole[0], "", room // 2)
     before, after = nearest(runtime, whole[1], whole[2], room - size(history))
     viewed, _ = nearest(runtime, whole[3], "", room - size(history, before, after))
-    near = Edit(asked.region, before, after, asked.instruction, history, viewed, asked.path)
+    near = asked.model_copy(update={"history": history, "before": before, "after": after, "viewed": viewed})
     return near, [history, before, after, viewed] != whole
 
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unmask.errors import RequestError
-from unmask.request import Message, Text
+from unmask.request import Fields, Message, Text
 
 CURSOR = "<|cursor|>"
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Fields):
     region: Text  # may hold the cursor
     before: Text = ""
     after: Text = ""
@@ -21,8 +20,7 @@ class Edit:
     path: Text = ""
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(Fields):
     original: Text
     update: Text
 
@@ -54,7 +52,15 @@ def edit_of(messages: Sequence[Message], instruction: str) -> Edit:
     snippets = re.sub(
         r"<\|/?recently_viewed_code_snippet\|>\r?\n?|code_snippet_file_path: ", "", viewed.text if viewed else ""
     )
-    return Edit(region.text, before, after, instruction, history.text if history else "", snippets.strip(), path)
+    return Edit(
+        region=region.text,
+        before=before,
+        after=after,
+        instruction=instruction,
+        history=history.text if history else "",
+        viewed=snippets.strip(),
+        path=path,
+    )
 
 
 def update_of(messages: Sequence[Message]) -> Update:
@@ -72,7 +78,7 @@ def update_of(messages: Sequence[Message]) -> Update:
     original, update = _section(parts[0], "original_code"), _section(parts[1], "update_snippet")
     if not original or not update:
         raise _lacks("update_snippet" if original else "original_code")
-    return Update(original.text, update.text)
+    return Update(original=original.text, update=update.text)
 
 
 def _last_message(messages: Sequence[Message]) -> str:
