@@ -1,5 +1,9 @@
-"""Compiles native/twins.cpp for each instruction set, and runs it here or under an emulator."""
+"""Compiles the programs in native/ for each instruction set, and runs them here or under an emulator.
 
+With SANITIZER_SEEDS set to a number, the sanitizers watch that many seeds, and every instruction set that runs here.
+"""
+
+import os
 import platform
 import shutil
 import subprocess
@@ -15,40 +19,48 @@ TABLES = {"portable": "kPortableKernels", "avx2": "kAvx2Kernels", "avx512": "kAv
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
 ARM = ["-march=armv8.2-a+dotprod"]
+EMULATED = ["-O1", f"-I{NATIVE / 'emulated'}"]
+MEMORY = "address,undefined,float-cast-overflow"
+SEEDS = os.environ.get("SANITIZER_SEEDS")
+NATIVE_SETS = [
+    ("portable", "portable", []),
+    ("avx2", "avx2", AVX2),
+    ("avx512-vnni", "avx512", AVX512),
+    ("neon-dot", "neon", ARM),
+]
 
 
-def build(folder, compiler, source, flags):
+def build(folder, compiler, source, flags, program="twins", sanitizers=None):
     if not shutil.which(compiler):
         pytest.skip(f"needs {compiler}")
-    common = [compiler, "-std=c++20", "-ffp-contract=off", "-Wno-psabi", f"-I{CSRC}"]
+    common = [compiler, "-std=c++20", "-ffp-contract=off", "-Wno-psabi", "-pthread", f"-I{CSRC}"]
+    common += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"] if sanitizers else []
     subprocess.run(
         [*common, "-O2", *flags, "-c", CSRC / f"kernels/{source}.cpp", "-o", folder / "kernels.o"], check=True
     )
-    # The dispatcher names every table, and only its choice of this one is wanted.
-    others = "".join(f"const Kernels {table}{{}};" for name, table in TABLES.items() if name != source)
-    (folder / "others.cpp").write_text(f'#include "kernels/dispatch.cpp"\nnamespace unmask {{ {others} }}')
-    sources = [NATIVE / "twins.cpp", folder / "others.cpp", folder / "kernels.o"]
+    # All else is one unit, which compiles faster. The dispatcher names every table, but only this one is wanted.
+    parts = [
+        CSRC / "kernels/dispatch.cpp",
+        *(CSRC.glob("*.cpp") if program == "passes" else ()),
+        NATIVE / f"{program}.cpp",
+    ]
+    others = "".join(f"const Kernels unmask::{table}{{}};" for name, table in TABLES.items() if name != source)
+    (folder / "main.cpp").write_text("".join(f'#include "{part.as_posix()}"\n' for part in parts) + others)
     static = ["-static"] if compiler.startswith("aarch64") else []
-    subprocess.run([*common, *static, f"-DKERNELS={TABLES[source]}", *sources, "-o", folder / "twins"], check=True)
-    return folder / "twins"
+    sources = [folder / "main.cpp", folder / "kernels.o"]
+    subprocess.run([*common, *static, f"-DKERNELS={TABLES[source]}", *sources, "-o", folder / program], check=True)
+    return folder / program
 
 
 def run(*command):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "ThreadSanitizer: unexpected memory mapping" in done.stderr:
+        pytest.skip("this kernel randomises addresses more widely than this compiler's thread sanitizer allows")
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    ("name", "source", "flags"),
-    [
-        ("portable", "portable", []),
-        ("avx2", "avx2", AVX2),
-        ("avx512-vnni", "avx512", AVX512),
-        ("neon-dot", "neon", ARM),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
+@pytest.mark.parametrize(("name", "source", "flags"), NATIVE_SETS, ids=list(TABLES))
 def test_kernels_match_their_twins_on_this_cpu(tmp_path, name, source, flags):
     if name not in _core.kernels():
         pytest.skip(f"this CPU cannot run {name}")
@@ -57,10 +69,26 @@ def test_kernels_match_their_twins_on_this_cpu(tmp_path, name, source, flags):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 def test_avx512_kernels_match_their_twins_with_emulated_intrinsics(tmp_path):
-    assert "checks hold" in run(build(tmp_path, "c++", "avx512", ["-O1", f"-I{NATIVE / 'emulated'}"]))
+    assert "checks hold" in run(build(tmp_path, "c++", "avx512", EMULATED))
 
 
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
 def test_arm_kernels_match_their_twins_under_qemu(tmp_path):
     program = build(tmp_path, "aarch64-linux-gnu-g++", "neon", ARM)
     assert run("qemu-aarch64", "-cpu", "neoverse-n1", program).endswith("checks hold; supported\n")
+
+
+def sanitized_runs():
+    yield from (("portable", [], "passes", sanitizers) for sanitizers in (MEMORY, "thread"))
+    if SEEDS:
+        sets = [(source, flags) for name, source, flags in NATIVE_SETS if name in _core.kernels()]
+        sets += [("avx512", EMULATED)] * (platform.machine() == "x86_64")
+        yield from ((source, flags, "twins", MEMORY) for source, flags in sets)
+        yield from ((source, flags, "passes", MEMORY) for source, flags in sets if source != "portable")
+
+
+@pytest.mark.skipif(platform.system() == "Windows", reason="needs the sanitizers")
+@pytest.mark.parametrize(("source", "flags", "program", "sanitizers"), list(sanitized_runs()))
+def test_the_sanitizers_find_nothing(tmp_path, source, flags, program, sanitizers):
+    built = build(tmp_path, "c++", source, [*flags, "-O0"], program, sanitizers)
+    assert " hold" in run(built, SEEDS or "6")

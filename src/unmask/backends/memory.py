@@ -22,7 +22,9 @@ class Footprint:
     @classmethod
     def of(cls, architecture: Architecture, weights: str, native: bool) -> "Footprint":
         element = 4 if weights == "float32" else 2
-        size = packed_bytes(architecture, weights) if native else element * architecture.weight_count
+        # Only the torch backend holds the embedding table. The models that transformers runs share it with the head.
+        table = 0 if architecture.transformers_class else architecture.vocabulary * architecture.hidden
+        size = packed_bytes(architecture, weights) if native else element * (architecture.weight_count + table)
         fixed = size + size // 8 + _PROGRAM_BYTES
         return cls(weights, fixed, element, element * architecture.cached_per_token)
 

@@ -23,7 +23,7 @@ _SKIPPED = -2
 # Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
 # Only the AVX2 pair is fitted to timings of these kernels; the others follow from the instructions' throughput.
 _BALANCE = {"avx512-vnni": (16, 4), "avx2": (8, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
-_INT4_SWEEP = 0.7  # the time to read and expand int4 weights, relative to int8 ones
+_INT4_SWEEP = 0.65  # the time to read and expand int4 weights, relative to int8 ones
 
 
 def chosen_kernels() -> str:

@@ -44,8 +44,8 @@ class Balancer:
         stack.forward([(pages, causal_rows(self._probe, 0))], self._x)
 
         def scales_before(norm: str, sizes: Floats, *names: str) -> Floats:
-            readers = np.concatenate([tensors[f"{name}.weight"] for name in names])
-            return _scales(sizes * np.abs(tensors[f"{norm}.weight"]), _size(readers, axis=0))
+            readers = [tensors[f"{name}.weight"] for name in names]
+            return _scales(sizes * np.abs(tensors[f"{norm}.weight"]), _column_sizes(*readers))
 
         scales = scales_before("attention_norm", before, "q", "k", "v")
         tensors["attention_norm.weight"] /= scales
@@ -63,8 +63,8 @@ class Balancer:
         """Rescales in place an MLP of the latest layer: its own, or one of its experts."""
         gate, up, down = (tensors[f"{name}.weight"] for name in ("gate", "up", "down"))
         # A hidden channel is about as large as the product of the two rows that make it.
-        reach = _size(gate * self._mlp_gains, axis=1) * _size(up * self._mlp_gains, axis=1)
-        scales = _scales(reach, _size(down, axis=0))
+        reach = _row_sizes(gate, self._mlp_gains) * _row_sizes(up, self._mlp_gains)
+        scales = _scales(reach, _column_sizes(down))
         gate *= self._mlp_scales
         up *= self._mlp_scales
         up /= scales[:, None]
@@ -74,15 +74,21 @@ class Balancer:
 
     def head_scales(self, gains: Floats, some_rows: Floats) -> Floats:
         """What to divide the final norm by, and to multiply the head by."""
-        return _scales(self._channel_sizes() * np.abs(gains), _size(some_rows, axis=0))
+        return _scales(self._channel_sizes() * np.abs(gains), _column_sizes(some_rows))
 
     def _channel_sizes(self) -> Floats:
         x = self._x[1:]  # the first token is an attention sink, and unlike the rest
-        return _size(x / (_size(x, axis=1)[:, None] + 1e-20), axis=0)
+        return _column_sizes(x / (_row_sizes(x, np.ones_like(x[0]))[:, None] + 1e-20))
 
 
-def _size(x: Floats, axis: int) -> Floats:
-    return np.sqrt(np.square(x).mean(axis=axis))
+# Sizes are root mean squares. With einsum they need no copy of a matrix, which would take longer than the sum.
+def _column_sizes(*matrices: Floats) -> Floats:
+    squares = np.sum([np.einsum("ij,ij->j", matrix, matrix) for matrix in matrices], axis=0)
+    return np.sqrt(squares / sum(map(len, matrices)))
+
+
+def _row_sizes(matrix: Floats, gains: Floats) -> Floats:
+    return np.sqrt(np.einsum("ij,ij,j->i", matrix, matrix, np.square(gains)) / len(gains))
 
 
 def _scales(inputs: Floats, weights: Floats) -> Floats:
