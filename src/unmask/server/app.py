@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 from unmask.engine import Load
 from unmask.errors import UnavailableError, UnmaskError
 from unmask.runtime import Runtime
-from unmask.server import faults, filling, openapi, routes
+from unmask.server import editing, faults, filling, openapi, routes
 from unmask.server.playground import add_playground
 
 
@@ -19,7 +19,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     app = FastAPI(title="unmask", openapi_url=None, redirect_slashes=False)
     for kind in (UnmaskError, HTTPException, Exception):
         app.add_exception_handler(kind, faults.respond)
-    for module in (routes, filling):
+    for module in (routes, filling, editing):
         module.add_routes(app, runtime)
     add_playground(app)
 
