@@ -134,6 +134,18 @@ def test_a_tokenizer_is_built_from_the_older_files(name, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("file", "content", "complaint"),
+    [("merges.txt", "#version: 0.2\nu s\n", "cut short"), ("added_tokens.json", '{"a": Infinity}', "added tokens")],
+)
+def test_older_tokenizer_files_that_are_damaged(file, content, complaint, tmp_path):
+    folder = golden.copy("dream", tmp_path)
+    (folder / "tokenizer.json").unlink()
+    (folder / file).write_text(content)
+    with pytest.raises(UnmaskError, match=complaint):
+        Tokenizer(Checkpoint(folder))
+
+
+@pytest.mark.parametrize(
     ("name", "called", "variant", "preset"),
     [
         ("a2d-qwen3-mdlm", "Qwen3-0.6B-diffusion-BD3LM-v0.1", None, "bd3lm"),

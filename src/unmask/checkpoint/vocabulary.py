@@ -61,7 +61,7 @@ class Vocabulary:
             return [
                 _PLAIN_TOKEN | t | {"id": int(at), "content": str(t["content"])} for at, t in sorted(listed.items())
             ]
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise UnmaskError(f"The tokenizer in {self._folder} lists its added tokens wrongly; {_REMEDY}.") from error
 
     def _as_qwen2(self) -> dict[str, Any]:
@@ -70,6 +70,9 @@ class Vocabulary:
         merges = [line.strip() for line in lines if line.strip() and not line.startswith("#version")]
         # With the added tokens in it, the library keeps their ids even if some are skipped.
         vocabulary = read_json(self._folder / "vocab.json") | self._ids
+        # Every token but the bytes is some merge's. Copies that an old transformers saved lack a few.
+        if len(merges) < 0.99 * (len(vocabulary) - len(self._ids) - 256):
+            raise UnmaskError(f"{self._folder / 'merges.txt'} is cut short; {_REMEDY}.")
         words = {"type": "Split", "pattern": {"Regex": _QWEN2_WORDS}, "behavior": "Isolated", "invert": False}
         as_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         return {

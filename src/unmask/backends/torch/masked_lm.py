@@ -22,7 +22,7 @@ class MaskedBackend(DeviceBackend):
                 raise ValueError("a masked language model reads its whole text in every pass")
             alike[len(segment.rows).bit_length()].append(index)
 
-        outputs = {}
+        outputs: dict[int, Tensor] = {}
         for indices in alike.values():
             texts = [torch.tensor([row.token for row in segments[index].rows]) for index in indices]
             tokens = pad_sequence(texts, batch_first=True).to(self.device)

@@ -39,7 +39,8 @@ class Renoising:
             raise refusal("cache", f"is always exact for a {model.preset} model; leave it out")
         if "steps_per_block" in given:
             given["max_denoising_steps"] = given.pop("steps_per_block")
-        return cls(**{"block_length": model.block, **model.defaults} | given)
+        fields: dict[str, Any] = {"block_length": model.block, **model.defaults, **given}
+        return cls(**fields)
 
     def temperature(self, step: int) -> float:
         return self.t_min + (self.t_max - self.t_min) * max(1 - step / self.max_denoising_steps, 0)
@@ -65,6 +66,14 @@ class RenoisingDecoder(Decoder):
         self.settle_forced()
         self._open_canvas()
         self._caught_up_at = len(self.tokens)  # with less than this in the cache, it is reading a prompt
+
+    def _open_canvas(self) -> None:
+        start = len(self.tokens)
+        self._places = range(start, min(start + self._sampler.block_length, self.task.context))
+        self._kept: dict[int, Pick] = {}
+        self._text: list[int] = []
+        self._carry: object = None
+        self._step = self._unchanged_for = 0
 
     @property
     def unread(self) -> int:
@@ -140,11 +149,3 @@ class RenoisingDecoder(Decoder):
         self.settle_forced()
         if len(self.tokens) >= self._places.stop:
             self._open_canvas()
-
-    def _open_canvas(self) -> None:
-        start = len(self.tokens)
-        self._places = range(start, min(start + self._sampler.block_length, self.task.context))
-        self._kept: dict[int, Pick] = {}
-        self._text: list[int] = []
-        self._carry: object = None
-        self._step = self._unchanged_for = 0
