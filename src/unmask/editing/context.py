@@ -1,5 +1,7 @@
 """Fits the code around a place into a prompt."""
 
+from collections.abc import Sequence
+
 from unmask.runtime import Runtime
 
 MOST_CONTEXT = 2048  # tokens. Somebody is waiting at a keyboard, and what is further off seldom helps
@@ -40,12 +42,13 @@ def newline_of(text: str) -> str:
     return "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
 
 
-def question(runtime: Runtime, text: str, answer: str) -> list[int]:
-    """A prompt in which the answer has begun. A model with no chat template reads the two as one document."""
+def question(runtime: Runtime, turns: Sequence[str], answer: str) -> list[int]:
+    """A chat whose answer has begun. A model with no chat template reads it as one document."""
     tokenizer = runtime.tokenizer
     if tokenizer.template.exists:
-        return runtime.encode_chat([{"role": "user", "content": text}]) + tokenizer.encode_text(answer)
-    return opening(runtime) + tokenizer.encode_text(f"{text}\n\n{answer}")
+        messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
+        return runtime.encode_chat(messages) + tokenizer.encode_text(answer)
+    return opening(runtime) + tokenizer.encode_text("\n\n".join([*turns, answer]))
 
 
 def opening(runtime: Runtime) -> list[int]:

@@ -105,7 +105,7 @@ def _unmarked(runtime: Runtime, prefix: str, suffix: str) -> list[int]:
     if not suffix.strip():
         return opening(runtime) + runtime.tokenizer.encode_text(prefix or "\n")
     ending = suffix.strip("\n")
-    return question(runtime, f"Write code that ends with these lines:\n```\n{ending}\n```", f"```\n{prefix}")
+    return question(runtime, [f"Write code that ends with these lines:\n```\n{ending}\n```"], f"```\n{prefix}")
 
 
 def _open_end(tokenizer: Tokenizer, prompt: Sequence[int], prefix: str) -> int:

@@ -4,6 +4,7 @@ from pathlib import PurePath
 
 from unmask.asking import prompted
 from unmask.editing import defaults
+from unmask.editing.changes import described, renaming
 from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, question, unix
 from unmask.editing.rewritten import Region, Rewritten
 from unmask.editing.tags import CURSOR, Edit
@@ -14,7 +15,7 @@ from unmask.runtime import Runtime
 
 FENCED = ("```\n", "\n```")  # editors remove exactly these bytes
 
-_FRAME = 64  # tokens of labels and fences
+_FRAME = 256  # tokens of labels and fences, even if each is one byte
 
 
 def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str, str] = ("", "")) -> Start:
@@ -25,18 +26,18 @@ def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str,
         settings = settings.model_copy(update={"prediction": f"{region.shown}\n{region.fence}"})
 
     bare = _prompt(runtime, Edit(region=asked.region, instruction=asked.instruction, path=asked.path), region)
-    needed = len(runtime.tokenizer.encode_text(region.shown))
+    needed = len(runtime.tokenizer.encode_text(region.text))
     if len(bare) + needed >= runtime.context:
         message = f"The region has {needed} tokens, and must fit twice in a context of {runtime.context}; shorten it."
         raise RequestError(message, "messages", "context_length_exceeded")
-    room = min(MOST_CONTEXT, runtime.context - len(bare) - needed * 3 // 2 - _FRAME)
+    room = min(MOST_CONTEXT, runtime.context - len(bare) - needed * 5 // 2 - _FRAME)
     near, dropped = _near(runtime, asked, room)
     return prompted(
         runtime,
         _prompt(runtime, near, region),
         settings,
         continues=True,
-        shape=lambda: Rewritten(region, not asked.instruction, wrapping),
+        shape=lambda: Rewritten(region, near, wrapping),
         warnings=warnings + [DROPPED] * dropped,
     )
 
@@ -56,20 +57,19 @@ def _near(runtime: Runtime, asked: Edit, room: int) -> tuple[Edit, bool]:
 
 
 def _prompt(runtime: Runtime, asked: Edit, region: Region) -> list[int]:
+    """The surroundings get a turn of their own: beside the region, a small model would write them out too."""
     opening = region.fence + PurePath(asked.path).suffix[1:12]
+    shown = []
+    if asked.viewed:
+        shown.append(f"I have been reading this:\n{region.fence}\n{asked.viewed}\n{region.fence}")
+    if (asked.before + asked.after).strip():
+        file = f"{asked.before}{unix(region.text)}\n{asked.after}".strip("\n")
+        shown.append(f"This is the file that I am working on:\n{opening}\n{file}\n{region.fence}")
+    turns = ["\n".join(shown), "I see. Which part of it should I change?"] if shown else []
 
-    def quoted(label: str, code: str, fence: str = opening) -> str:
-        return f"{label}\n{fence}\n{code.strip(chr(10))}\n{region.fence}\n\n" if code.strip() else ""
-
-    text = quoted("Elsewhere in the project:", asked.viewed, region.fence)
-    text += quoted("Code above:", asked.before) + quoted("Code below:", asked.after)
-    text += quoted("I just made this change:", asked.history, f"{region.fence}diff")
-    text += f"Code to edit:\n{opening}\n{region.shown}\n{region.fence}\n\n"
-    text += _task(asked)
-    return question(runtime, text, f"{opening}\n")
-
-
-def _task(asked: Edit) -> str:
-    if asked.instruction:
-        return f"Rewrite the code to edit as follows: {asked.instruction.strip()}"
-    return "Rewrite the code to edit so that it matches my change."
+    code = f"{opening}\n{region.shown}\n{region.fence}"
+    if instruction := asked.instruction.strip() or renaming(asked.history, region.shown):
+        task = f"{code}\nRewrite only this code: {instruction}"
+    else:
+        task = f"{described(asked.history)} Update only this code to match, and finish any unfinished line:\n{code}"
+    return question(runtime, [*turns, task.lstrip()], f"{opening}\n")

@@ -1,10 +1,12 @@
 """Turns what a model writes for a region into text that can take its place."""
 
+import itertools
 import os
 import re
 
 from unmask.editing.context import newline_of, unix
 from unmask.editing.merging.outline import margin
+from unmask.editing.tags import Edit
 
 
 class Region:
@@ -46,9 +48,8 @@ class Region:
 class Rewritten:
     """Holds the text until its fence closes. Short of that nothing changes: part of a region would delete the rest."""
 
-    def __init__(self, region: Region, cautious: bool, wrapping: tuple[str, str]) -> None:
-        """`cautious` refuses a rewrite that keeps less than half of the lines."""
-        self._region, self._cautious, self._wrapping = region, cautious, wrapping
+    def __init__(self, region: Region, asked: Edit, wrapping: tuple[str, str]) -> None:
+        self._region, self._asked, self._wrapping = region, asked, wrapping
         self._text = "\n"
         self.stopped = False
 
@@ -59,7 +60,17 @@ class Rewritten:
 
     def finish(self, whole: bool) -> str:
         region, code = self._region, unix(self._text).partition(f"\n{self._region.fence}")[0]
-        old, new = region.shown.split("\n"), {line.strip() for line in code.split("\n")}
-        strayed = self._cautious and 2 * sum(line.strip() in new for line in old) < len(old) - 2
-        kept = not self.stopped or strayed or code.strip() in ("", region.shown.strip())
-        return (region.text if kept else region.replaced_by(code)).join(self._wrapping)
+        changed = self.stopped and code.strip() not in ("", region.shown.strip()) and not self._strayed(code)
+        return (region.replaced_by(code) if changed else region.text).join(self._wrapping)
+
+    def _strayed(self, code: str) -> bool:
+        """Whether the model wrote out the region's surroundings or, unasked, threw most of it away."""
+        old, new, before, after = (
+            [row.strip() for row in text.split("\n") if row.strip()]
+            for text in (self._region.shown, code, self._asked.before, self._asked.after)
+        )
+        if new[0] not in old and new[0] in before and (new[0] == before[0] or not set(old[:1]).isdisjoint(new)):
+            return True
+        if len(after) > 1 and after[:2] in map(list, itertools.pairwise(new)) and after[1] not in old:
+            return True
+        return not self._asked.instruction and 2 * len(new) < len(old)
