@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from unmask import chatting, filling
-from unmask.asking import prompted
+from unmask import chatting, editing, filling
 from unmask.choices import Choices
 from unmask.reply import Chunk, Reply, Start
 from unmask.request import Conversation, Prompt, Settings, parse
@@ -93,15 +92,35 @@ class Model:
         conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         return self._stream_chat(conversation, settings).reply()
 
-    def complete(self, prompt: str | Sequence[int], **settings: Any) -> Reply:
-        """Continues text or token ids as they are, with no chat template."""
-        return self._stream_prompt(prompt, settings).reply()
+    def complete(self, prompt: str | Sequence[int], suffix: str | None = None, **settings: Any) -> Reply:
+        """Continues text or token ids as they are, with no chat template. With a suffix, writes what lies between."""
+        return self._stream_prompt(prompt, suffix, settings).reply()
 
-    def stream(self, prompt: Messages | str | Sequence[int], **settings: Any) -> Stream:
+    def stream(self, prompt: Messages | str | Sequence[int], suffix: str | None = None, **settings: Any) -> Stream:
         """Like `chat` for a list of messages, and like `complete` for text or token ids."""
         if isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping):
             return self._stream_chat(prompt, settings)
-        return self._stream_prompt(prompt, settings)
+        return self._stream_prompt(prompt, suffix, settings)
+
+    def edit(
+        self,
+        region: str,
+        instruction: str = "",
+        *,
+        before: str = "",
+        after: str = "",
+        history: str = "",
+        **settings: Any,
+    ) -> Reply:
+        """Rewrites a region of a file as instructed, or else as the diffs in `history` suggest."""
+        parts = {"region": region, "instruction": instruction, "before": before, "after": after, "history": history}
+        asked, own = parse(editing.Edit, parts), parse(Settings, settings)
+        return Stream(self._runtime, editing.edit(self._runtime, asked, own), own.n).reply()
+
+    def apply(self, original: str, update: str, **settings: Any) -> Reply:
+        """Merges an update, in which `// ... existing code ...` stands for what is unchanged, into a file's text."""
+        asked, own = parse(editing.Update, {"original": original, "update": update}), parse(Settings, settings)
+        return Stream(self._runtime, editing.apply(self._runtime, asked, own), own.n).reply()
 
     def fill(self, text: str | Sequence[str | Mapping[str, int]], **settings: Any) -> Reply:
         """Fills the blanks of a text together. In a string they are runs of three or more underscores."""
@@ -122,6 +141,6 @@ class Model:
         conversation, settings = parse(Conversation, {"messages": messages}), parse(Settings, given)
         return Stream(self._runtime, chatting.chat(self._runtime, conversation.messages, settings), settings.n)
 
-    def _stream_prompt(self, prompt: object, given: dict[str, Any]) -> Stream:
-        tokens, settings = self._runtime.encode_prompt(parse(Prompt, {"prompt": prompt}).prompt), parse(Settings, given)
-        return Stream(self._runtime, prompted(self._runtime, tokens, settings, continues=True), settings.n)
+    def _stream_prompt(self, prompt: object, suffix: object, given: dict[str, Any]) -> Stream:
+        asked, settings = parse(Prompt, {"prompt": prompt, "suffix": suffix}), parse(Settings, given)
+        return Stream(self._runtime, editing.complete(self._runtime, asked.prompt, asked.suffix, settings), settings.n)

@@ -231,6 +231,7 @@ TextOrTokens = Text | Annotated[list[Annotated[int, Field(strict=True)]], Field(
 
 class Prompt(Fields):
     prompt: TextOrTokens
+    suffix: Text | None = None
 
 
 def parse(kind: type[Parsed], data: Any) -> Parsed:

@@ -7,8 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, field_validator, model_validator
 
-from unmask import chatting, filling
-from unmask.asking import prompted
+from unmask import chatting, editing, filling
 from unmask.errors import RequestError
 from unmask.reply import Start
 from unmask.request import Conversation, Fields, Json, Text, TextOrTokens
@@ -29,6 +28,7 @@ class CompletionBody(Body):
     kind: ClassVar[str] = "text_completion"
 
     prompts: list[TextOrTokens] = Field(alias="prompt", min_length=1, max_length=MOST_ANSWERS, fail_fast=True)
+    suffix: Text | None = None
     max_tokens: int | None = Field(default=16, ge=0)
     temperature: float = Field(default=1.0, ge=0, le=2)
 
@@ -65,7 +65,7 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
             raise RequestError(f"A request may have at most {MOST_ANSWERS} answers; send fewer prompts.", "n")
         if body.max_tokens == 0 and not body.echo:
             raise RequestError("max_tokens is 0, which asks for nothing; raise it, or add echo.", "max_tokens")
-        return [prompted(runtime, runtime.encode_prompt(prompt), body, continues=True) for prompt in body.prompts]
+        return [editing.complete(runtime, prompt, body.suffix, body) for prompt in body.prompts]
 
     async def tokenize(_: Request, body: TokenizeBody) -> Response:
         check_model(runtime, body.model)
