@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field
 from unmask import system
 from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, attach_denoiser, open_backend
 from unmask.backends.interface import PAGE
-from unmask.checkpoint import Checkpoint
+from unmask.checkpoint.converted import open_checkpoint
 from unmask.checkpoint.denoiser import find_denoiser
 from unmask.decoding.choose import Decoding, decodings_of
 from unmask.engine import Engine
@@ -41,7 +41,7 @@ class Runtime:
     def __init__(self, source: str | os.PathLike[str], options: Options) -> None:
         self.options = options
         self.source = os.fspath(source)
-        self.checkpoint = checkpoint = Checkpoint(
+        self.checkpoint = checkpoint = open_checkpoint(
             self.source, options.variant, lambda shape: admit(shape, options.backend, options.device, options.weights)
         )
         self.tokenizer = Tokenizer(checkpoint)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from unmask.cli import chat, run, serve, train
+from unmask.cli import chat, convert, run, serve, train
 from unmask.errors import UnmaskError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run.run, chat.chat, serve.serve, train.train):
+for command in (run.run, chat.chat, serve.serve, train.train, convert.convert):
     app.command()(command)
 
 

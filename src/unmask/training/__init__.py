@@ -1,1 +1,1 @@
-"""`unmask train`: a model writes answers, and a denoiser learns to draft them."""
+"""`unmask train` and `unmask convert`: a model writes answers, and one trainer pursues either objective on them."""

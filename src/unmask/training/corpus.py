@@ -1,9 +1,13 @@
 """A run's training text on disk: the model's answers, with what it predicted and what it was thinking."""
 
+import bisect
+import uuid
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,16 +26,25 @@ class Answer:
     tokens: NDArray[np.int32]  # the prompt, then the answer
     likeliest: NDArray[np.int32]  # [answer tokens, k]: the model's first choices at each
     chances: Floats  # and their probabilities
-    states: NDArray[np.float16]  # [tokens - 1, taps, hidden], each scaled to a mean square of 1
+    states: NDArray[np.float16] | None = None  # [tokens - 1, taps, hidden], each scaled to a mean square of 1
+
+
+class _Entry(NamedTuple):
+    checksum: int
+    shard: TensorFile
+    place: int
+    prompt_length: int
 
 
 class Corpus:
-    """A folder of shards. Each is written whole, so a killed run loses only the answers in progress."""
+    """A folder of shards. Each is written whole, so a killed run loses only the answers in progress.
+
+    Answers are ordered by their content, so it does not matter which process wrote them, or when.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._answers: list[tuple[TensorFile, int, int]] = []  # shard, place in it, prompt length
-        self._shards = 0
+        self._answers: list[_Entry] = []
         self.answer_tokens = self.prompts_used = self.bytes = 0
         self.seconds = 0.0
         for path in sorted(folder.glob("*.safetensors")):
@@ -41,12 +54,12 @@ class Corpus:
         return len(self._answers)
 
     def __getitem__(self, index: int) -> Answer:
-        shard, place, prompt_length = self._answers[index]
-        arrays = (shard.read(f"{place}.{field}") for field in ("tokens", "likeliest", "chances", "states"))
-        return Answer(prompt_length, *arrays)
+        _, shard, place, prompt_length = self._answers[index]
+        names = (f"{place}.{field}" for field in ("tokens", "likeliest", "chances", "states"))
+        return Answer(prompt_length, *(shard.read(name) for name in names if name in shard))
 
     def answer_length(self, index: int) -> int:
-        shard, place, _ = self._answers[index]
+        _, shard, place, _ = self._answers[index]
         return shard.shape(f"{place}.likeliest")[0]
 
     def shortlist(self, also: NDArray[np.int32] | None = None) -> NDArray[np.int32]:
@@ -54,7 +67,7 @@ class Corpus:
         weights: Counter[int] = Counter()
         if also is not None:  # by Zipf's law, as if they came from a million tokens of text
             weights.update({token: 100_000 // rank for rank, token in enumerate(also.tolist(), 1)})
-        for shard, place, _ in self._answers:
+        for _, shard, place, _ in self._answers:
             tokens, places = np.unique(shard.read(f"{place}.likeliest"), return_inverse=True)
             totals = np.bincount(places.ravel(), shard.read(f"{place}.chances").ravel())
             weights.update(dict(zip(tokens.tolist(), totals.tolist(), strict=True)))
@@ -62,12 +75,12 @@ class Corpus:
 
     def append(self, answers: Sequence[Answer], prompts_used: int, seconds: float) -> None:
         """`prompts_used` is the run's total so far, and `seconds` the time that these answers took."""
-        path = self._folder / f"{self._shards:06}.safetensors"
+        path = self._folder / f"{prompts_used:08}-{uuid.uuid4().hex[:8]}.safetensors"
         tensors = [
             (f"{place}.{field}", value)
             for place, answer in enumerate(answers)
             for field, value in vars(answer).items()
-            if field != "prompt_length"
+            if isinstance(value, np.ndarray)
         ]
         progress = {"answers": str(len(answers)), "prompts_used": str(prompts_used), "seconds": str(seconds)}
         write_tensors(path, tensors, {"format": _FORMAT, "version": FORMAT_VERSION, **progress})
@@ -78,10 +91,10 @@ class Corpus:
         if (shard.metadata.get("format"), shard.metadata.get("version")) != (_FORMAT, FORMAT_VERSION):
             raise UnmaskError(f"{path} is not training text that this version of unmask can read; upgrade unmask.")
         for place in range(int(shard.metadata["answers"])):
-            answer_length = shard.shape(f"{place}.likeliest")[0]
-            self._answers.append((shard, place, shard.shape(f"{place}.tokens")[0] - answer_length))
+            tokens, answer_length = shard.read(f"{place}.tokens"), shard.shape(f"{place}.likeliest")[0]
+            entry = _Entry(zlib.crc32(tokens.data), shard, place, len(tokens) - answer_length)
+            bisect.insort(self._answers, entry, key=lambda entry: entry.checksum)
             self.answer_tokens += answer_length
-        self._shards += 1
-        self.prompts_used = int(shard.metadata["prompts_used"])
+        self.prompts_used = max(self.prompts_used, int(shard.metadata["prompts_used"]))
         self.seconds += float(shard.metadata["seconds"])
         self.bytes += path.stat().st_size

@@ -11,9 +11,9 @@ _LOG_EVERY_S = 30
 
 
 class Display:
-    def __init__(self, budget_s: float) -> None:
+    def __init__(self, budget_s: float | None, silent: bool) -> None:
         self._budget_s = budget_s
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=silent)
         columns = (BarColumn(bar_width=20), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("Starting", total=budget_s)
@@ -30,7 +30,9 @@ class Display:
         self._console.print(message)
 
     def show(self, phase: str, spent_s: float, detail: str) -> None:
-        line = f"{phase}: {detail}; {timedelta(seconds=round(max(0, self._budget_s - spent_s)))} left"
+        line = f"{phase}: {detail}"
+        if self._budget_s:
+            line += f"; {timedelta(seconds=round(max(0, self._budget_s - spent_s)))} left"
         self._bar.update(self._task, completed=spent_s, description=line)
         if self._bar.disable and (phase != self._logged[0] or time.monotonic() - self._logged[1] > _LOG_EVERY_S):
             self._logged = (phase, time.monotonic())

@@ -1,12 +1,16 @@
-"""An endless, numbered supply of encoded prompts. The first few are held out, to judge the result."""
+"""A numbered supply of encoded prompts. The first few are held out, to judge the result."""
 
 import functools
+import math
 import uuid
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from unmask.backends.interface import Sampling
+from unmask.errors import RequestError, UnmaskError
 from unmask.model import Model
 from unmask.runtime import Runtime
+from unmask.training.prompts import Turn
 
 _HELD_OUT = 32
 _MOST_TOKENS = 192  # of a prompt's own text: reading more teaches nothing about answering
@@ -21,23 +25,32 @@ _OPENINGS = (
 )  # fmt: skip
 
 
-class Questions:
-    """From a list, round and round; or, without one, written by the model itself."""
+class Question(NamedTuple):
+    prompt: Sequence[int]
+    sampling: Sampling = Sampling()
+    answer: Sequence[int] = ()  # if the user gave one
 
-    def __init__(self, runtime: Runtime, prompts: Sequence[str] | None) -> None:
+
+class Questions:
+    """From a list of prompts, round and round; or conversations' turns, once; or written by the model itself."""
+
+    def __init__(self, runtime: Runtime, prompts: Sequence[str] | Sequence[Turn] | None) -> None:
         self._runtime = runtime
         self._prompts = prompts
         self._held_out = min(_HELD_OUT, max(1, len(prompts) // 10)) if prompts else _HELD_OUT
         self._invented = functools.lru_cache(maxsize=2)(self._invent)
+        self.supply = len(prompts) - self._held_out if prompts and isinstance(prompts[0], Turn) else math.inf
 
     def held_out(self) -> range:
         return range(self._held_out)
 
-    def for_training(self, number: int) -> tuple[list[int], Sampling]:
+    def for_training(self, number: int) -> Question:
         """Half are answered greedily, but only once: a second time the answer would be the same."""
         laps, index = divmod(number, len(self._prompts) - self._held_out) if self._prompts else (0, number)
-        temperature = _TEMPERATURE if laps or number % 2 == 0 else 0
-        return self.encoded(self._held_out + index), Sampling(temperature, seed=number + 1)
+        prompt = self.encoded(self._held_out + index)
+        if self._prompts and isinstance(turn := self._prompts[self._held_out + index], Turn):
+            return Question(prompt, answer=self._answer(turn))
+        return Question(prompt, Sampling(_TEMPERATURE if laps or number % 2 == 0 else 0, seed=number + 1))
 
     def encoded(self, index: int) -> list[int]:
         tokenizer, room = self._runtime.tokenizer, self._runtime.context // 2
@@ -45,11 +58,21 @@ class Questions:
             text = self._prompts[index]
         else:
             text = self._invented(index // _INVENTED_AT_ONCE)[index % _INVENTED_AT_ONCE]
+        if isinstance(text, Turn):
+            try:
+                return tokenizer.encode_chat(text.context)[-room:]
+            except RequestError as error:
+                raise UnmaskError(f"{text.place}: {error}") from error
         if len(own := tokenizer.encode(text[: 16 * _MOST_TOKENS], add_special_tokens=False)) > _MOST_TOKENS:
             text = tokenizer.decode(own[:_MOST_TOKENS])
         if tokenizer.template.exists:
             return tokenizer.encode_chat([{"role": "user", "content": text}])[-room:]
         return tokenizer.encode(text)[-room:]
+
+    def _answer(self, turn: Turn) -> list[int]:
+        tokenizer = self._runtime.tokenizer
+        end = tokenizer.token_id(tokenizer.template.named_tokens.get("eos_token", ""))
+        return tokenizer.encode_text(turn.answer) + (sorted(tokenizer.end_tokens)[:1] if end is None else [end])
 
     def _invent(self, group: int) -> list[str]:
         """Opens a user's turn and lets the model fill it."""

@@ -3,101 +3,108 @@
 import json
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.denoiser import DenoiserWeights, Recipe
 from unmask.errors import UnmaskError
 from unmask.storage import TensorFile, write_tensors
-from unmask.training.examples import Examples
-from unmask.training.network import Network
+from unmask.training.objective import Learner
 from unmask.training.optimiser import Optimiser
+from unmask.training.team import Team
 
-FORMAT_VERSION = "1"
+FORMAT_VERSION = "2"
 _FORMAT = "unmask-training-checkpoint"
-_WARM_UP_STEPS = 30
 _SAVE_EVERY_S = 120
 
 
+class Budget(NamedTuple):
+    seconds: float
+    steps: int | None = None  # if set, the clock is ignored, and the run can be repeated exactly
+    accumulate: int = 1  # batches that each process adds to a step
+
+
 class Trainer:
-    def __init__(self, start: DenoiserWeights, checkpoint: Checkpoint, device: torch.device, path: Path) -> None:
-        self._network = Network(start, checkpoint, device)
-        self._optimiser = Optimiser(self._network.weights)
-        self._device = device
+    """Resumes from `path` if there is a checkpoint. `seed` tells one leg's batches from another's."""
+
+    def __init__(self, learner: Learner, team: Team, path: Path, seed: int = 0) -> None:
+        self._learner = learner
+        self._optimiser = Optimiser(learner.weights)
+        self._state = {**learner.weights, **self._optimiser.state}
+        self._device = next(iter(learner.weights.values())).device
+        self._team = team
         self._path = path
-        self.legs = start.legs
-        self.steps = self.blocks = 0
+        self._seed = seed
+        self.steps = self.batches = 0
         self.seconds = 0.0
+        if path.exists():
+            self._resume()
 
-    @classmethod
-    def resume(cls, path: Path, checkpoint: Checkpoint, device: torch.device) -> "Trainer":
-        file = TensorFile(path, "delete it to train again on the text that is already written")
-        if (file.metadata.get("format"), file.metadata.get("version")) != (_FORMAT, FORMAT_VERSION):
-            raise UnmaskError(f"{path} is not a checkpoint that this version of unmask can read; upgrade unmask.")
-        recipe = Recipe.from_json(file.metadata["recipe"])
-        tensors = {name: file.read(name) for name in recipe.shapes(checkpoint.architecture.hidden)}
-        start = DenoiserWeights(recipe, tensors, file.read("shortlist"), json.loads(file.metadata["legs"]))
-        trainer = cls(start, checkpoint, device, path)
-        for name, tensor in trainer._optimiser.state.items():
-            tensor.copy_(torch.from_numpy(file.read(name)))
-        trainer.steps, trainer.blocks, trainer.seconds = json.loads(file.metadata["progress"])
-        return trainer
-
-    def weights(self) -> DenoiserWeights:
-        return DenoiserWeights(self._network.recipe, self._network.tensors(), self._network.shortlist, self.legs)
-
-    def train(self, examples: Examples, blocks: int, seconds: float, report: Callable[[float, float], None]) -> None:
-        """Steps until `seconds` have been spent in all. The learning rate follows the clock down to nothing."""
+    def train(self, budget: Budget, report: Callable[[dict[str, float]], None]) -> None:
+        """Steps until the budget is spent, earlier attempts included. The learning rate follows it down to nothing."""
         saved_at = self.seconds
-        while self.seconds < seconds or not self.steps:
-            began = time.monotonic()
-            left = 1 - self.seconds / max(seconds, 1e-9)
-            rate = min((self.steps + 1) / _WARM_UP_STEPS, 1, 0.02 + left / 0.7)
-            result = self.step(examples, blocks, rate)
-            self.seconds += time.monotonic() - began
-            report(*result)
-            if self.seconds - saved_at > min(_SAVE_EVERY_S, seconds / 10):
+        while (left := 1 - (self.steps / budget.steps if budget.steps else self.seconds / budget.seconds)) > 0:
+            rate = min((self.steps + 1) / self._learner.warm_up_steps, 1, 0.02 + left / 0.7)
+            report(self.step(rate, budget.accumulate))
+            if self.seconds - saved_at > min(_SAVE_EVERY_S, budget.seconds / 10):
                 self.save()
                 saved_at = self.seconds
         self.save()
 
-    def step(self, examples: Examples, blocks: int, rate: float) -> tuple[float, float]:
-        # Seeded by the step, so that a resumed run draws what it would have drawn.
-        batch = examples.batch(blocks, np.random.default_rng([len(self.legs), self.steps]))
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=_has_bfloat16(self._device)):
-            loss, run = self._network.loss(batch)
-        if not math.isfinite(loss.item()):
-            raise UnmaskError(
-                f"The loss is not finite at step {self.steps + 1}; run again to resume from {self._path}."
-            )
-        loss.backward()
+    def step(self, rate: float, accumulate: int = 1) -> dict[str, float]:
+        began, team = time.monotonic(), self._team
+        totals: Counter[str] = Counter()
+        for batch in range(team.rank, accumulate * team.size, team.size):
+            # Seeded by its number, so that a batch is the same after a restart, whichever process takes it.
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=has_bfloat16(self._device)):
+                figures = self._learner.figures(np.random.default_rng([self._seed, self.batches + batch]))
+            (figures["loss"] / accumulate).backward()
+            totals.update({name: figure.item() / accumulate for name, figure in figures.items()})
+
+        shared = torch.tensor(list(totals.values()), device=self._device)
+        team.average([shared, *(weight.grad for weight in self._learner.weights.values() if weight.grad is not None)])
+        means = dict(zip(totals, shared.tolist(), strict=True))
+        if not math.isfinite(means["loss"]):
+            raise self._diverged("loss is")
         self.steps += 1
-        self.blocks += blocks
+        self.batches += accumulate * team.size
         self._optimiser.step(self.steps, rate)
-        return loss.item(), run.item()
+        self.seconds += self._agreed(time.monotonic() - began)
+        return means
 
     def save(self) -> None:
-        weights = self.weights()
-        state = {name: tensor.cpu().numpy() for name, tensor in self._optimiser.state.items()}
-        if not all(np.isfinite(tensor).all() for tensor in weights.tensors.values()):
-            raise UnmaskError(
-                f"The weights are not finite at step {self.steps}; run again to resume from {self._path}."
-            )
-        metadata = {
-            "format": _FORMAT,
-            "version": FORMAT_VERSION,
-            "recipe": weights.recipe.to_json(),
-            "legs": json.dumps(self.legs),
-            "progress": json.dumps([self.steps, self.blocks, self.seconds]),
-        }
-        write_tensors(self._path, {"shortlist": weights.shortlist, **weights.tensors, **state}.items(), metadata)
+        if not all(tensor.isfinite().all() for tensor in self._state.values()):
+            raise self._diverged("weights are")
+        if self._team.leads:
+            progress = json.dumps([self.steps, self.batches, self.seconds])
+            tensors = ((name, tensor.detach().cpu().numpy()) for name, tensor in self._state.items())
+            metadata = {"format": _FORMAT, "version": FORMAT_VERSION, "progress": progress}
+            write_tensors(self._path, tensors, metadata, header_bytes=256 * (len(self._state) + 4))
+
+    def _agreed(self, seconds: float) -> float:
+        """All processes go by one clock, so that they take the same rate and stop at the same step."""
+        self._team.average([shared := torch.tensor(seconds, device=self._device)])
+        return shared.item()
+
+    @torch.no_grad()
+    def _resume(self) -> None:
+        file = TensorFile(self._path, "delete it to train again on the text that is already written")
+        if (file.metadata.get("format"), file.metadata.get("version")) != (_FORMAT, FORMAT_VERSION):
+            raise UnmaskError(f"{self._path} is not a checkpoint that this version of unmask can read; delete it.")
+        for name, tensor in self._state.items():
+            tensor.copy_(torch.from_numpy(file.read(name)))
+        self.steps, self.batches, self.seconds = json.loads(file.metadata["progress"])
+
+    def _diverged(self, what: str) -> UnmaskError:
+        remedy = f"{self._path} holds the last good state" if self._path.exists() else "check the model's weights"
+        return UnmaskError(f"The {what} not finite after step {self.steps}; {remedy}.")
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     """In hardware: emulated, it is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from unmask.backends.interface import Readout, Sampling, Segment
+from unmask.backends.interface import Pick, Readout, Segment
 from unmask.backends.native.denoiser import unit_rows
 from unmask.decoding.decoder import Budget, Settled, Task
 from unmask.decoding.guide import Guide
@@ -14,18 +14,23 @@ from unmask.engine import Job
 from unmask.runtime import Runtime
 from unmask.text.loops import loops
 from unmask.training.corpus import Answer
+from unmask.training.questions import Question
 
-ANSWER_TOKENS = 256
 _LIKELIEST = 8
 _AT_ONCE = 24  # enough to keep a CPU's arithmetic busy
 _AT_ONCE_ON_A_GPU = 64
 
 
 class _Recorder(PlainDecoder):
-    """Plain decoding that keeps the model's states and first choices, and listens to itself."""
+    """Plain decoding that keeps the model's states and first choices, and listens to itself.
 
-    def __init__(self, prompt: Sequence[int], max_tokens: int, sampling: Sampling, writer: "Writer") -> None:
-        super().__init__(Task(prompt, max_tokens, sampling, Guide(writer.tokenizer.end_tokens), top=_LIKELIEST))
+    If the answer is given, its tokens are settled in place of the model's picks.
+    """
+
+    def __init__(self, question: Question, most_tokens: int, writer: "Writer") -> None:
+        prompt, sampling, self._given = question
+        most_tokens = min(most_tokens, len(self._given) or most_tokens)
+        super().__init__(Task(prompt, most_tokens, sampling, Guide(writer.tokenizer.end_tokens), top=_LIKELIEST))
         self._writer = writer
         self.states = np.empty((self.end, len(writer.taps), writer.hidden), np.float16)
 
@@ -35,9 +40,12 @@ class _Recorder(PlainDecoder):
         return segment
 
     def take(self, segment: Segment, readout: Readout) -> None:
-        assert readout.states is not None
-        self.states[self.cached : self.cached + len(segment.rows)] = unit_rows(readout.states)
+        if readout.states is not None and segment.taps:
+            self.states[self.cached : self.cached + len(segment.rows)] = unit_rows(readout.states)
         super().take(segment, readout)
+
+    def settle(self, pick: Pick) -> None:
+        super().settle(pick._replace(token=self._given[len(self.answer)]) if self._given and pick.token >= 0 else pick)
 
     def planned(self) -> None:
         pass
@@ -50,22 +58,23 @@ class _Recorder(PlainDecoder):
 
 
 class Writer:
-    def __init__(self, runtime: Runtime, taps: tuple[int, ...], on_gpu: bool) -> None:
+    def __init__(self, runtime: Runtime, taps: tuple[int, ...], answer_tokens: int, on_gpu: bool) -> None:
         self._runtime = runtime
+        self._answer_tokens = answer_tokens
         self._at_once = _AT_ONCE_ON_A_GPU if on_gpu else _AT_ONCE
         self.tokenizer = runtime.tokenizer
         self.taps = taps
         self.hidden = runtime.checkpoint.architecture.hidden
         self.finished: queue.SimpleQueue[tuple[Job, _Recorder, BaseException | None]] = queue.SimpleQueue()
 
-    def answers(self, prompts: Iterator[tuple[list[int], Sampling]]) -> Iterator[Answer]:
-        """Answers prompts until they run out. Answers that loop, or end at once, are left out."""
+    def answers(self, questions: Iterator[Question]) -> Iterator[Answer]:
+        """Answers questions until they run out. Answers that loop, or end at once, are left out."""
         running: set[Job] = set()
-        first: Answer | None = None
+        first: _Recorder | None = None
         try:
             while True:
-                while len(running) < self._at_once and (prompt := next(prompts, None)):
-                    running.add(self._submit(*prompt, first))
+                while len(running) < self._at_once and (question := next(questions, None)):
+                    running.add(self._submit(question, first))
                 if not running:
                     return
                 job, recorder, error = self.finished.get()
@@ -73,7 +82,7 @@ class Writer:
                 if error:
                     raise error
                 answer = _answer_of(recorder)
-                first = first or answer
+                first = first or recorder
                 written = recorder.tokens[answer.prompt_length :]
                 if len(written) > 1 and not loops(self.tokenizer.decode(written)):
                     yield answer
@@ -81,11 +90,14 @@ class Writer:
             for job in running:
                 job.cancelled = True
 
-    def _submit(self, prompt: Sequence[int], sampling: Sampling, known: Answer | None) -> Job:
-        recorder = _Recorder(prompt, min(ANSWER_TOKENS, self._runtime.context - len(prompt)), sampling, self)
+    def _submit(self, question: Question, known: _Recorder | None) -> Job:
+        prompt = question.prompt
+        recorder = _Recorder(question, min(self._answer_tokens, self._runtime.context - len(prompt)), self)
         # A reused prefix yields no states, so only the opening that is shared with a known answer is reused.
         shared = 0
-        while known and shared < min(len(prompt), known.prompt_length - 1) and prompt[shared] == known.tokens[shared]:
+        while (
+            known and shared < min(len(prompt), len(known.task.prompt)) - 1 and prompt[shared] == known.tokens[shared]
+        ):
             recorder.states[shared] = known.states[shared]
             shared += 1
         job = Job(recorder, recorder, reusable=shared)
@@ -100,5 +112,5 @@ def _answer_of(recorder: _Recorder) -> Answer:
         tokens=np.array(recorder.tokens, np.int32),
         likeliest=top[..., 0].astype(np.int32),
         chances=np.exp(top[..., 1]).astype(np.float32),
-        states=recorder.states[: len(recorder.tokens) - 1],
+        states=recorder.states[: len(recorder.tokens) - 1] if recorder.states.size else None,
     )

@@ -1,7 +1,7 @@
 """The block denoiser in PyTorch, over many blocks at once, with its loss."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -21,8 +21,9 @@ from unmask.checkpoint.denoiser import (
     is_matrix,
 )
 from unmask.storage import Floats
+from unmask.training.attention import attend_blocks
 from unmask.training.corpus import Answer
-from unmask.training.examples import Batch
+from unmask.training.denoiser.examples import Batch
 
 _PICK_SHARE = 0.5  # of the target that is the model's first choice; the rest is its whole distribution
 
@@ -57,7 +58,7 @@ def untrained(
 
 class Network:
     def __init__(self, start: DenoiserWeights, checkpoint: Checkpoint, device: torch.device) -> None:
-        self.recipe, self.shortlist = start.recipe, start.shortlist
+        self.recipe = start.recipe
         self.weights = {
             name: torch.tensor(tensor, device=device, requires_grad=not name.startswith("input."))
             for name, tensor in start.tensors.items()
@@ -68,9 +69,6 @@ class Network:
         self._head -= self._head.mean(dim=0)  # changes no probability, and steadies the gradient
         self._place = torch.full((checkpoint.architecture.vocabulary,), -1, device=device)
         self._place[torch.from_numpy(start.shortlist).long()] = torch.arange(len(start.shortlist), device=device)
-
-    def tensors(self) -> Mapping[str, Floats]:
-        return {name: tensor.detach().cpu().numpy() for name, tensor in self.weights.items()}
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and how many of a block's slots the denoiser expects to get right in a row."""
@@ -136,7 +134,7 @@ class Network:
                 batch.anchors.split(counts),
                 strict=True,
             )
-            return torch.cat([_attend_within_answer(*parts) for parts in per_answer])
+            return torch.cat([attend_blocks(*parts) for parts in per_answer])
 
         x = x.flatten(0, 1)
         for layer in range(body.layers):
@@ -160,17 +158,3 @@ class Network:
                 x = x + layers.mlp(weights, f"refine.{step}", x, self._body.eps)
             refined.append(x)
         return torch.stack(refined, dim=1)
-
-
-def _attend_within_answer(
-    queries: Tensor, own_keys: Tensor, own_values: Tensor, keys: Tensor, values: Tensor, anchors: Tensor
-) -> Tensor:
-    """Each block, [blocks, slots, heads, dim], sees itself and the context before its anchor."""
-    queries = queries * queries.shape[-1] ** -0.5
-    hidden = torch.arange(len(keys), device=keys.device) >= anchors[:, None, None]
-    to_context = torch.einsum("bshd,chd->hbsc", queries, keys) + torch.where(hidden, -math.inf, 0)
-    to_block = torch.einsum("bshd,bthd->hbst", queries, own_keys)
-    weights = torch.cat([to_context, to_block], dim=-1).softmax(dim=-1).to(values.dtype)
-    of_context, of_block = weights.split([len(keys), queries.shape[1]], dim=-1)
-    mixed = torch.einsum("hbsc,chd->bshd", of_context, values) + torch.einsum("hbst,bthd->bshd", of_block, own_values)
-    return mixed.flatten(0, 1)

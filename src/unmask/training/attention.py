@@ -1,0 +1,20 @@
+"""Attention for many noisy blocks that share one clean text."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+def attend_blocks(
+    queries: Tensor, own_keys: Tensor, own_values: Tensor, keys: Tensor, values: Tensor, anchors: Tensor
+) -> Tensor:
+    """Each block, [blocks, slots, heads, dim], sees itself and the context, [places, heads, dim], before its anchor."""
+    queries = queries.unflatten(2, (keys.shape[1], -1)) * queries.shape[-1] ** -0.5  # groups share keys
+    hidden = torch.arange(len(keys), device=keys.device) >= anchors[:, None, None, None]
+    to_context = torch.einsum("bshgd,chd->hbsgc", queries, keys) + torch.where(hidden, -math.inf, 0)
+    to_block = torch.einsum("bshgd,bthd->hbsgt", queries, own_keys)
+    weights = torch.cat([to_context, to_block], dim=-1).softmax(dim=-1).to(values.dtype)
+    of_context, of_block = weights.split([len(keys), queries.shape[1]], dim=-1)
+    mixed = torch.einsum("hbsgc,chd->bshgd", of_context, values)
+    return (mixed + torch.einsum("hbsgt,bthd->bshgd", of_block, own_values)).flatten(2, 3).flatten(0, 1)

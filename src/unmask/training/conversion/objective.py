@@ -1,0 +1,56 @@
+"""Starts and judges a converted model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from unmask.checkpoint import Checkpoint
+from unmask.checkpoint.converted import FILE_NAME, Changes, Recipe
+from unmask.model import load
+from unmask.runtime import Runtime
+from unmask.storage import Floats
+from unmask.text.loops import loops
+from unmask.training.conversion.network import Student
+from unmask.training.corpus import Corpus
+from unmask.training.objective import JUDGED_TOKENS, Learner, Leg, Objective
+
+
+class Conversion(Objective):
+    file_name = FILE_NAME
+    writing_share = 0.1
+    answer_tokens = 128  # many short answers teach more than a few long ones, and their rows cost less
+
+    def __init__(self, runtime: Runtime, start: Changes) -> None:
+        self._runtime = runtime
+        self._start = start
+        self._device = torch.device("cpu")
+        self.recipe, self.legs = start.recipe.to_json(), start.legs
+
+    def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
+        self._device = device
+        return Student(self._start, self._runtime.checkpoint, corpus, device)
+
+    def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
+        """On the torch backend, which leaves no packed copy of the candidate behind."""
+        options = {"device": str(self._device), "threads": self._runtime.options.threads}
+        with load(path.parent, backend="torch", context=self._runtime.context, **options) as model:
+            replies = [model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0) for prompt in prompts]
+        kept = [reply for reply in replies if not loops(reply.text)]
+        tokens, passes = sum(len(r.token_ids) - 1 for r in kept), sum(r.timings.forward_passes for r in kept)
+        return {"held_out_answers": len(kept), "tokens_per_pass": round(tokens / passes, 2) if passes else None}
+
+
+def unchanged(recipe: Recipe, parent: Checkpoint) -> Changes:
+    """The parent itself, with a mask that is its average token."""
+    random = np.random.default_rng(0)
+
+    def initial(name: str, shape: tuple[int, ...]) -> Floats:
+        if name == "mask":
+            return parent.read("embed.weight").mean(axis=0)
+        return random.normal(0, shape[-1] ** -0.5 * (".inward" in name), shape).astype(np.float32)
+
+    return Changes(
+        recipe, {name: initial(name, shape) for name, shape in recipe.shapes(parent.architecture).items()}, []
+    )

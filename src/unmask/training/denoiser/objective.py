@@ -1,0 +1,87 @@
+"""Starts, keeps and judges a denoiser."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from unmask.backends.choose import attach_denoiser
+from unmask.checkpoint import Architecture, Checkpoint
+from unmask.checkpoint.denoiser import FILE_NAME, DenoiserWeights, Recipe
+from unmask.model import Model
+from unmask.runtime import Runtime
+from unmask.text.loops import loops
+from unmask.training.corpus import Corpus
+from unmask.training.denoiser.examples import Examples
+from unmask.training.denoiser.network import Network, untrained
+from unmask.training.objective import JUDGED_TOKENS, Figures, Learner, Leg, Objective
+
+
+class Drafting(Objective):
+    file_name = FILE_NAME
+    writing_share = 0.45
+    answer_tokens = 256
+
+    def __init__(self, runtime: Runtime, start: DenoiserWeights | None) -> None:
+        self._runtime = runtime
+        self._start = start
+        self._recipe = start.recipe if start else _default_recipe(runtime.checkpoint.architecture)
+        self.recipe, self.taps = self._recipe.to_json(), self._recipe.taps
+        self.legs = start.legs if start else []
+
+    def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
+        checkpoint = self._runtime.checkpoint
+        if self._start:
+            start = dataclasses.replace(self._start, shortlist=corpus.shortlist(also=self._start.shortlist))
+        else:
+            sample = [corpus[index] for index in range(min(len(corpus), 64))]
+            start = untrained(self._recipe, checkpoint, sample, corpus.shortlist())
+        # A short run needs its steps more than it needs them to be steady.
+        return Drafter(start, checkpoint, corpus, device, 2048 if device.type != "cpu" else 128 if brief else 512)
+
+    def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
+        """Tokens per pass with the saved int8 weights, and without."""
+        runtime, model = self._runtime, Model(self._runtime)
+        attach_denoiser(runtime.backend, runtime.checkpoint, path, runtime.options.threads)
+        drafters = (runtime.backend.denoiser, None)
+        tokens = answers = 0
+        passes = [0, 0]
+        for prompt in prompts:
+            replies = []
+            for drafter in drafters:
+                runtime.backend.denoiser = drafter
+                replies.append(model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0, cache_prompt=False))
+            if not loops(replies[0].text):
+                answers, tokens = answers + 1, tokens + len(replies[0].token_ids) - 1
+                passes = [total + reply.timings.forward_passes for total, reply in zip(passes, replies, strict=True)]
+        with_it, without = (round(tokens / total, 2) if total else None for total in passes)
+        return {"held_out_answers": answers, "tokens_per_pass": with_it, "context_alone": without}
+
+
+class Drafter(Learner):
+    def __init__(
+        self, start: DenoiserWeights, checkpoint: Checkpoint, corpus: Corpus, device: torch.device, blocks: int
+    ) -> None:
+        self._start = start
+        self._checkpoint = checkpoint
+        self._network = Network(start, checkpoint, device)
+        self._examples = Examples(corpus, start.recipe.block, device)
+        self._blocks = blocks
+        self.weights = self._network.weights
+
+    def figures(self, random: np.random.Generator) -> Figures:
+        loss, run = self._network.loss(self._examples.batch(self._blocks, random))
+        return {"loss": loss, "right per block": run}
+
+    def save(self, path: Path, legs: list[Leg]) -> None:
+        tensors = {name: tensor.detach().cpu().numpy() for name, tensor in self.weights.items()}
+        dataclasses.replace(self._start, tensors=tensors, legs=legs).save(path, self._checkpoint)
+
+
+def _default_recipe(model: Architecture) -> Recipe:
+    """Taps in the middle, late and at the end; and never wider than the model, which matters for tiny ones."""
+    taps = sorted({max(0, round(share * model.layers) - 1) for share in (0.5, 0.8, 1)})
+    width = min(384, -(-model.hidden // 64) * 64)
+    return Recipe(tuple(taps), width, mlp=2 * width, refinement_mlp=8 * width // 3)

@@ -1,0 +1,46 @@
+"""What a run is for. The run writes text, steps and resumes; its objective says what is learnt, and how it is kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmask.training.corpus import Corpus
+
+Leg = dict[str, Any]  # the record of one run
+Figures = dict[str, Tensor]  # a batch's "loss", and whatever else is worth watching
+
+JUDGED_TOKENS = 256
+
+
+class Learner(ABC):
+    weights: Mapping[str, Tensor]  # all that a checkpoint must hold
+    warm_up_steps = 30
+
+    @abstractmethod
+    def figures(self, random: np.random.Generator) -> Figures:
+        """Of a batch that `random` alone decides."""
+
+    @abstractmethod
+    def save(self, path: Path, legs: list[Leg]) -> None: ...
+
+
+class Objective(ABC):
+    file_name: str
+    recipe: str  # as JSON
+    legs: list[Leg]  # of the weights that it starts from
+    writing_share: float  # of the time budget
+    answer_tokens: int  # at most
+    taps: tuple[int, ...] = ()  # the layers whose states are stored with the text
+
+    @abstractmethod
+    def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
+        """The same text must give the same learner, in every process and after a restart."""
+
+    @abstractmethod
+    def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
+        """What the saved weights achieve in real, greedy decoding."""
