@@ -1,0 +1,1 @@
+"""`unmask bench`: speed by answer length and load."""
