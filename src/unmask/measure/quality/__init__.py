@@ -1,0 +1,1 @@
+"""`unmask eval`: scores, each with its count, its interval and the speed of the same run."""

@@ -1,0 +1,51 @@
+"""A task has items. All are played first and judged afterwards, so that judging slows no timed request."""
+
+import importlib.util
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from unmask.errors import UnmaskError
+from unmask.measure.sse import Json
+
+Played = TypeVar("Played")
+
+
+class Ask(Protocol):
+    async def __call__(self, messages: Sequence[Json], **fields: Any) -> str: ...
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float
+    reason: str = ""
+
+
+class Task(ABC, Generic[Played]):
+    name: str
+    protocol: str  # how it is asked and scored, in a line
+    size: int
+
+    @abstractmethod
+    async def play(self, item: int, ask: Ask) -> Played:
+        """Given the same answers it must ask the same questions: a resumed run plays them back."""
+
+    @abstractmethod
+    def judge(self, played: Mapping[int, Played]) -> dict[int, Verdict]: ...
+
+    def details(self, played: Sequence[Played], tokens: int) -> dict[str, float]:
+        return {}
+
+
+def verdict(faults: Sequence[str]) -> Verdict:
+    return Verdict(float(not faults), "; ".join(faults))
+
+
+def said(role: str, content: str) -> Json:
+    return {"role": role, "content": content}
+
+
+def require(module: str, extra: str, task: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise UnmaskError(f"{task} needs {module}; install it with pip install '.[{extra}]' in unmask's folder.")
