@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from unmask.cli import chat, convert, run, serve, train
+from unmask.cli import bench, chat, convert, eval, fill, rank, run, serve, train
 from unmask.errors import UnmaskError
 
 app = typer.Typer(
@@ -14,7 +14,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run.run, chat.chat, serve.serve, train.train, convert.convert):
+for command in (
+    run.run,
+    chat.chat,
+    fill.fill,
+    serve.serve,
+    train.train,
+    convert.convert,
+    bench.bench,
+    eval.eval,
+    rank.rank,
+):
     app.command()(command)
 
 

@@ -1,0 +1,140 @@
+"""Reads a CSV of published figures, as people and spreadsheets save it."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from unmask.errors import UnmaskError
+from unmask.measure.rank import cells
+from unmask.measure.rank.entry import Entry, Tier
+
+MOST_ROWS = 10_000
+_MOST_LINES_ABOVE = 50
+
+Value = TypeVar("Value")
+Row = dict[str, str]
+
+# Each column's headings, in lower case and without anything but letters.
+_HEADINGS = {
+    "model": "model(name)?",
+    "first_answer_s": "((timeto)?firstanswer|ttft)(s|sec|seconds|ms)?",
+    "output_tok_s": "(output)?(speed|rate)?((t|tok|tokens)(per)?(s|sec|second)|tps|speed|rate)",
+    "hardware": "hardware",
+    "workload": "workload",
+    "timing_boundary": "(timing)?boundary",
+    "evidence_tier": "(evidence)?tier",
+    "access": "access",
+    "date": "date",
+    "source": "source|feed",
+}
+_TIERS: dict[Tier, str] = {
+    "shared measurement": "shared( measurement| hosted runtime)?",
+    "provider report": "provider( performance)?( report)?",
+    "paper": "(research )?paper",
+    "description only": "(description( only)?|hands.on test|unsourced claim)?",
+}
+
+
+def read_sheet(text: str, path: Path) -> list[Entry]:
+    separator, header_line, header = _find_header(text, path)
+    rows = dict(itertools.islice(_rows(text, separator, header_line, header, path), MOST_ROWS + 1))
+    if not 0 < len(rows) <= MOST_ROWS:
+        raise UnmaskError(f"{path} holds {f'over {MOST_ROWS}' if rows else 'no'} rows; give it 1 to {MOST_ROWS}.")
+    figures = [row[column] for row in rows.values() for column in ("first_answer_s", "output_tok_s")]
+    marks = cells.decimal_marks(figures) or ({"."} if separator == "," else set())
+    orders = cells.day_orders(row["date"] for row in rows.values())
+    unit = "ms" if any(_column(name) == "first_answer_s" and _letters(name).endswith("ms") for name in header) else "s"
+
+    def entry(line: int, row: Row) -> Entry:
+        def read(column: str, reader: Callable[[str], Value]) -> Value:
+            try:
+                return reader(row[column])
+            except cells.CellError as error:
+                raise UnmaskError(f"Line {line} of {path}: the {column} {row[column]!r:.60} {error}.") from None
+
+        tier = read("evidence_tier", _tier)
+        rate = read("output_tok_s", lambda cell: cells.rate(cell, marks) if cell else None)
+        if rate and (bound := re.match(r"(lower|upper) bound", cells.plain(row["timing_boundary"]))):
+            rate = replace(rate, bound=">" if bound[1] == "lower" else "<")
+        label = cells.plain(row["evidence_tier"])
+        return Entry(
+            model=read("model", _name),
+            tier=tier,
+            source=row["source"],
+            first_answer=read("first_answer_s", lambda cell: cells.seconds(cell, marks, unit) if cell else None),
+            rate=rate,
+            workload=row["workload"],
+            boundary=row["timing_boundary"],
+            hardware=row["hardware"],
+            access=row["access"],
+            date=read("date", lambda cell: cell and cells.date(cell, orders)),
+            note=label if tier == "description only" and label not in tier else "",
+        )
+
+    return list(itertools.starmap(entry, rows.items()))
+
+
+def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
+    """The first line that names the model's column and another. It also shows the separator."""
+    for number, line in enumerate(text.split("\n", _MOST_LINES_ABOVE)[:_MOST_LINES_ABOVE], 1):
+        for separator in ",;\t|":
+            header = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+            known = [column for name in header if (column := _column(name))]
+            if "model" in known and len(known) > 1:
+                if twice := [column for column in known if known.count(column) > 1]:
+                    raise UnmaskError(f"Line {number} of {path} has two columns for {twice[0]}; keep one.")
+                if not {"first_answer_s", "output_tok_s"} & set(known):
+                    raise UnmaskError(f"Line {number} of {path} names no first_answer_s or output_tok_s; add one.")
+                return separator, number, header
+    raise UnmaskError(f"{path} has no header; begin it with a line like {','.join(_HEADINGS)}.")
+
+
+def _rows(text: str, separator: str, header_line: int, header: list[str], path: Path) -> Iterator[tuple[int, Row]]:
+    columns, body = [_column(name) for name in header], text.split("\n", header_line)[header_line:]
+    # Blanks after a closing quote are harmless, but strict reading, which catches an unclosed quote, would refuse them.
+    tidy = re.sub(rf'" +(?=[{re.escape(separator)}\n]|\Z)', '"', "".join(body).rstrip("\x1a"))
+    reader = csv.reader(io.StringIO(tidy), delimiter=separator, skipinitialspace=True, strict=True)
+    line, width = header_line + 1, None
+    try:
+        for record in reader:
+            own = [" ".join(cell.split()) for cell in record]
+            is_note = len(own) == 1 or (own and own[0].startswith("#"))
+            if any(own) and not is_note and [_column(cell) for cell in own[: len(header)]] != columns:
+                width = width or len(own)  # a stray separator may end every row, but not only some
+                if any(own[len(header) :]) or len(own) > max(width, len(header)):
+                    remedy = f"put quotes around any cell that holds {separator!r}"
+                    raise UnmaskError(f"Line {line} of {path} has more cells than the header; {remedy}.")
+                given = {column: cell for column, cell in zip(columns, own, strict=False) if not cells.is_missing(cell)}
+                row = {column: given.get(column, "") for column in _HEADINGS}
+                if any(cell for column, cell in row.items() if column != "model"):  # else a heading or a footnote
+                    yield line, row
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise UnmaskError(f"Line {line} of {path} has a stray quote or a huge cell ({error}); correct it.") from None
+
+
+def _column(heading: str) -> str | None:
+    letters = _letters(heading)
+    return next((column for column, pattern in _HEADINGS.items() if re.fullmatch(pattern, letters)), None)
+
+
+def _letters(heading: str) -> str:
+    return re.sub(r"[^a-z]", "", heading.lower())
+
+
+def _name(cell: str) -> str:
+    if not cell:
+        raise cells.CellError("is empty; name the model")
+    return cell
+
+
+def _tier(cell: str) -> Tier:
+    for tier, pattern in _TIERS.items():
+        if re.fullmatch(pattern, cells.plain(cell).replace("_", " ")):
+            return tier
+    raise cells.CellError(f"is no tier; write one of {', '.join(_TIERS)}")
