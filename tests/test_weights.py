@@ -75,6 +75,14 @@ def test_bits_depend_on_neither_neighbours_nor_threads_nor_other_reads(weights, 
     assert np.array_equal(alone[[31, 2]], together)
 
 
+def test_a_new_scale_for_an_adapter_is_packed_again(tmp_path, open_runtime):
+    golden.add_adapter(folder := golden.copy("nemotron-diffusion", tmp_path))
+    rows = block_rows(tiny.tokens(5), 0)
+    before = logprobs(open_runtime(folder).backend, rows)
+    tiny.edit_json(next(folder.glob("*/adapter_config.json")), lora_alpha=1)
+    assert not np.array_equal(logprobs(open_runtime(folder).backend, rows), before)
+
+
 def test_a_quantised_dflash_denoiser_drafts_as_the_reference_does(open_runtime):
     forward, folder = golden.expected("dflash")["forward"], golden.FOLDER / "dflash"
     context, pages = forward["context_ids"], [2, 0, 1]

@@ -34,9 +34,14 @@ def admit(architecture: Architecture, name: BackendName, device: str | None, wei
     if _backend_name(architecture, name, device, weights) == "native":
         _native_footprint(architecture, weights)
         return
-    on_cpu = device == "cpu" or not (device or _has_cuda())
+    cuda = importlib.import_module("torch").cuda
+    device = device or ("cuda" if cuda.is_available() else "cpu")
+    memory, place = system.memory_bytes(), "this machine"
+    if device.startswith("cuda"):
+        with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
+            memory, place = cuda.get_device_properties(device).total_memory, "the GPU"
     choices = [Footprint.of(architecture, kind, native=False) for kind in _WEIGHT_TYPES["torch"]]
-    fitting(choices, weights or ("float32" if on_cpu else "bfloat16"), *_torch_memory(device))
+    fitting(choices, weights or ("float32" if device == "cpu" else "bfloat16"), memory, place)
 
 
 def open_backend(
@@ -94,14 +99,6 @@ def _backend_name(architecture: Architecture, name: BackendName, device: str | N
 def _native_footprint(architecture: Architecture, weights: str | None) -> Footprint:
     choices = [Footprint.of(architecture, kind, native=True) for kind in (weights or "int8", "int4")]
     return fitting(choices, weights, system.memory_bytes(), "this machine")
-
-
-def _torch_memory(device: str | None) -> tuple[int, str]:
-    """How much there is for the weights, and where."""
-    if (device or "cuda").startswith("cuda") and _has_cuda():
-        with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
-            return importlib.import_module("torch").cuda.get_device_properties(device).total_memory, "the GPU"
-    return system.memory_bytes(), "this machine"
 
 
 def _has_cuda() -> bool:

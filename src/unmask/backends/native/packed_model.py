@@ -22,7 +22,9 @@ _HEAD_ROWS_AT_ONCE = 4096
 
 
 def packed_model(checkpoint: Checkpoint, machine: _core.Machine, weights: str) -> Packed:
-    identity = [checkpoint.config.values, checkpoint.fingerprint]
+    identity: list[object] = [checkpoint.config.values, checkpoint.fingerprint]
+    if adapter := checkpoint.architecture.adapter:
+        identity.append(adapter.scale)  # it comes from a config of its own, and is folded into the weights
     return cached(checkpoint, identity, weights, _pack(checkpoint, machine, weights))
 
 
