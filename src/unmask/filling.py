@@ -60,7 +60,7 @@ class Fill(Settings):
     def _split(cls, text: Any) -> Any:
         if not isinstance(text, str):
             return text
-        return [part for given in _UNDERSCORES.split(text, MOST_BLANKS + 1) for part in (given, {})][:-1]
+        return [part for given in _UNDERSCORES.split(text, MOST_BLANKS + 1) for part in (given, Blank())][:-1]
 
     @field_validator("text")
     @classmethod

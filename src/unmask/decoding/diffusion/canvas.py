@@ -133,5 +133,6 @@ class CausalCanvas(BlockCanvas):
 
 
 def canvas_for(model: Diffusion, prompt: Sequence[int], parts: Parts, context: int) -> Canvas:
-    kind = {"full": WholeCanvas, "blocks": BlockCanvas, "causal": CausalCanvas}[model.attention]
-    return kind(model, prompt, parts, context)
+    if model.attention == "full":
+        return WholeCanvas(model, prompt, parts, context)
+    return (BlockCanvas if model.attention == "blocks" else CausalCanvas)(model, prompt, parts, context)

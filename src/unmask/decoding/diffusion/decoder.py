@@ -34,7 +34,9 @@ class DiffusionDecoder(Decoder):
         self._wanted_mask: set[int] = set()  # places where the model's candidate has been the mask itself
         self._places: Sequence[int] = ()  # of the planned reads
         self._constrained = False  # whether the guide rules tokens out at the cursor
-        self._move_window()
+        self._refreshed_from: list[int] | None = None  # the canvas whose keys and values the approximate cache holds
+        self._step = self._editing_steps = 0  # passes over this window: in all, and once it had no masks
+        canvas.move_window()
         self._settle()
         self._caught_up_at = canvas.stretch.start  # with less than this in the cache, it is reading a prompt
 
@@ -129,6 +131,9 @@ class DiffusionDecoder(Decoder):
         canvas = self.canvas
         steered = self._steer(Read(0))
         self._constrained = steered.allowed is not None
+        further = steered._replace(allowed=None)
+        if self.guide.thinking and steered.bias:  # the thought may not end the text, but an answer after it may
+            further = further._replace(bias={t: b for t, b in steered.bias.items() if t not in self.task.end_tokens})
         revisable = max(span.start, canvas.stretch.start)  # rows from here on see the drafts
         self._places = [
             at
@@ -137,8 +142,8 @@ class DiffusionDecoder(Decoder):
         ]
         reads = []
         for at in self._places:
-            row, allowed = self._row_for(at) - span.start, steered.allowed if at == canvas.cursor else None
-            read = steered._replace(row=row, key=self._sampling.key(at, self._step), allowed=allowed)
+            read = steered if at == canvas.cursor else further
+            read = read._replace(row=self._row_for(at) - span.start, key=self._sampling.key(at, self._step))
             reads.append(self._without_mask(read) if at in self._wanted_mask else read)
         top = max(self.task.top, 2 * (self._parts.score == "margin"))
         return Segment(pages, canvas.rows(span), reads, self._sampling, top)
@@ -221,5 +226,5 @@ class DiffusionDecoder(Decoder):
     def _move_window(self) -> None:
         self.cached = min(self.cached, self.canvas.stretch.start)
         self.canvas.move_window()
-        self._refreshed_from: list[int] | None = None  # the canvas whose keys and values the approximate cache holds
+        self._refreshed_from = None
         self._step = self._editing_steps = 0
