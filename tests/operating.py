@@ -70,5 +70,5 @@ def connected(http, sent=b"", receive_buffer=None):
     return connection
 
 
-def head(length, route=CHAT):
-    return f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
+def head(length):
+    return f"POST {CHAT} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer k\r\nContent-Length: {length}\r\n\r\n".encode()

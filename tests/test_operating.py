@@ -255,9 +255,11 @@ def test_sigterm_lets_requests_finish_and_tells_those_that_cannot(tmp_path):
             with httpx.Client(base_url=url, headers={"authorization": "Bearer k"}, trust_env=False) as http:
                 assert http.get("/metrics", headers={"authorization": ""}).status_code == 401
                 body = json.dumps(ASK).encode()
-                sent = head(len(body)).replace(b"Host", b"Authorization: Bearer k\r\nHost")
                 endless = ASK | {"stream": True, "max_tokens": None}
-                with connected(http, sent) as begun, http.stream("POST", CHAT, json=endless, timeout=60) as stream:
+                with (
+                    connected(http, head(len(body))) as begun,
+                    http.stream("POST", CHAT, json=endless, timeout=60) as stream,
+                ):
                     server.send_signal(signal.SIGTERM)
                     eventually(lambda: refuses_connections(http))
                     begun.sendall(body)
