@@ -1,6 +1,7 @@
 """Ends the middle where it runs into the suffix."""
 
 import difflib
+import itertools
 from collections.abc import Sequence
 
 from unmask.editing.merging.outline import margin, outline, unclosed, width
@@ -43,7 +44,8 @@ class Rejoin:
             self._text += character
             if stop := max((stop for stop in self._stops if self._text.endswith(stop)), key=len, default=""):
                 self._text = self._text.removesuffix(stop)
-                return self.finish(whole=True)
+                end, ends_line = self._end_in_last_line(whole=True), stop[0] == "\n" and "\n" not in self._stops
+                return self._close(len(self._text) if end is None else end, whole=ends_line)
             if character == "\n" and (end := self._end_in_last_line(whole=True)) is not None:
                 return self._close(end, whole=True)
         return self._send(len(self._text[: max(0, self._judged - max(map(len, self._stops), default=0))].rstrip()))
@@ -66,7 +68,8 @@ class Rejoin:
             if (at := self._start_of_rest(line, depth)) is not None:
                 return start + at
             if self._inline:
-                return start + len(line) if self._depth <= 0 else None
+                in_brackets = self._text.startswith("\n") and self._line_so_far.rstrip().endswith(("(", "[", "{"))
+                return start + len(line) if self._depth <= 0 and not in_brackets else None
         whole_line = self._line_so_far + line if start == 0 else line
         if not whole_line.strip():
             return None
@@ -90,18 +93,15 @@ class Rejoin:
         """Where the model has got to what follows the gap on its own line."""
         if not self._inline:
             return len(line) - len(self._rest) if line.endswith(self._rest) else None
+        rest, balanced = self._rest, []
         for at, character in enumerate(line):
-            if depth <= 0 and line[at:] == self._rest:
-                return at
-            if (depth := depth + unclosed(character)) < 0 and character in self._rest:
-                return (
-                    at - self._rest.index(character) if line[:at].endswith(self._rest.partition(character)[0]) else at
-                )
-        if depth > 0:
-            return None
-        found = line.rfind(self._rest)
-        overlaps = (at for at in range(len(line)) if self._rest.startswith(line[at:]))
-        return found if found >= 0 else next(overlaps, None)
+            if depth <= 0:
+                balanced.append(at)
+            if (depth := depth + unclosed(character)) < 0 and character in rest:  # the suffix closes that bracket
+                return len(line[:at].removesuffix(rest.partition(character)[0]))
+        overlapping = (at for at in balanced if len(line) - at <= len(rest) and rest.startswith(line[at:]))
+        holding = (at for at in reversed(balanced) if line.startswith(rest, at))
+        return next(itertools.chain(overlapping, holding), None)
 
     def _is_past_the_gap(self, line: str, depth: int, whole: bool) -> bool:
         if not self._ahead or depth > 0:

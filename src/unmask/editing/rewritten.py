@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections import Counter
 
 from unmask.editing.context import newline_of, unix
 from unmask.editing.merging.outline import margin
@@ -73,4 +74,5 @@ class Rewritten:
             return True
         if len(after) > 1 and after[:2] in map(list, itertools.pairwise(new)) and after[1] not in old:
             return True
-        return not self._asked.instruction and 2 * len(new) < len(old)
+        had, has = (Counter(re.findall(r"\w+", text)) for text in (self._region.shown, code))
+        return not self._asked.instruction and (had - has).total() > max(3, 0.4 * had.total())

@@ -10,10 +10,13 @@ from unmask.editing import defaults
 from unmask.editing.context import opening, unix
 from unmask.editing.merging import Doubt, Merge, merge
 from unmask.editing.tags import Update
+from unmask.errors import RequestError
 from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Timings, Usage, Wake
 from unmask.request import Settings, StructuredOutputs
 from unmask.runtime import Runtime
 
+MOST_CHARACTERS = 4 << 20
+MOST_LINES = 100_000
 MOST_QUESTIONS = 16
 
 _QUOTED = 400  # characters of each side
@@ -35,7 +38,11 @@ _LEANING = {True: 0.3, False: -0.7}
 def apply(runtime: Runtime, asked: Update, settings: Settings) -> Start:
     """Gives the whole merged file. Nothing cuts it short, not even `max_tokens`."""
     settings, warnings = defaults.without_spoilers(settings, "logprobs", "top_logprobs")
-    runtime.choose(settings.decoding)
+    runtime.choose(settings.decoding)  # refuses a wrong one, whether or not the model is asked
+    for name, text in (("file", asked.original), ("update", asked.update)):
+        if len(text) > MOST_CHARACTERS or max(text.count("\n"), text.count("\r")) > MOST_LINES:
+            message = f"The {name} is over {MOST_LINES:,} lines or {MOST_CHARACTERS >> 20} MB; send a part of it."
+            raise RequestError(message, "messages")
     merged = merge(asked.original, asked.update)
     questions = {
         doubt: start for doubt in merged.doubts[:MOST_QUESTIONS] if (start := _question(runtime, doubt, settings))

@@ -46,7 +46,10 @@ def _is_another_of_its_kind(original: Original, header: Line, body: Sequence[Lin
     namesakes = [original.lines[place] for place in places]
     is_list = len({old.parent for old in namesakes}) < len(namesakes)
     words = words_of(body)
-    alike = max(original.likeness(words, words_of(original.lines[old.index + 1 : old.end])) for old in namesakes)
+    alike = max(
+        original.likeness(words, words_of(original.lines[old.index + 1 : min(old.end, old.index + 4 * len(body) + 1)]))
+        for old in namesakes
+    )
     return body[-1].closes and alike < (0.6 if is_list else 0.25)
 
 

@@ -8,15 +8,15 @@ from functools import cached_property
 
 from unmask.editing.merging.outline import Line, Original, margin, outline, rows_of, width
 
-_OPENING = r"(?:\{? ?/\*+|//+|<!--|\(\*|\{-|\{#|<%#|<#|\#+|--(?:\[\[)?|;+|%+|'|\"|!|::|rem\b)"
+_OPENING = r"(?:\{? ?/\*+|//+|<!--|\(\*|\{-|\{#|<%#|<#|\#+|--(?:\[\[)?|;+|%+|['\"!] |::|rem\b)"
 _CLOSING = r"(?:\*+/ ?\}?|-->|\*\)|-\}|#\}|%>|#>|\]\])"
 _DOTS = r"(?:\.{3,}|…)"
 _SAYS_UNCHANGED = r"\b(?:existing|unchanged|rest of|remain\w*|previous|other|same)\b"
 _MARKER = re.compile(
     rf"{_OPENING} ?[(\[]?{_DOTS}[)\]]? ?{_CLOSING}?"  # dots alone
     rf"|{_OPENING} ?{_DOTS}.*{_DOTS} ?{_CLOSING}?"  # any words between dots
-    rf"|{_OPENING}? ?\[?{_DOTS}(?=\W).*{_SAYS_UNCHANGED}.*"  # dots, then words that say so
-    rf"|{_OPENING}? ?\[?{_DOTS}existing code{_DOTS}\]?"
+    rf"|{_OPENING} ?[(\[]?{_DOTS}.*{_SAYS_UNCHANGED}.*"  # dots, then words that say so
+    rf"|\[?{_DOTS}(?: [a-z ]*{_SAYS_UNCHANGED}[a-z ]*|existing code){_DOTS}?\]?"  # the same, outside a comment
     rf"|{_OPENING} ?[(\[]?(?:keep |the )?{_SAYS_UNCHANGED}.*{_DOTS}[)\]]? ?{_CLOSING}?"  # such words, then dots
     rf"|{_OPENING} ?[(\[]?(?:the )?(?:rest of (?:the )?\w+|existing code)"
     rf"(?: (?:is|stays|remains?))?(?: (?:unchanged|the same|here))?[.)\]]? ?{_CLOSING}?",

@@ -173,11 +173,11 @@ class Joiner:
         last = rest[-1].ancestor(old.indent)
         if old.closes or last.indent != old.indent or not old.indent or (marker or 0) >= old.indent:
             return at, UNLIKELY
-        end = self._past_deeper(at, old.indent - 1)
         if _EXIT.match(last.text) and not self._hunk.leaves_open(last):
-            return end, SURE  # it could not be reached
+            return self._past_deeper(at, old.indent - 1), SURE  # it could not be reached
         if last.parent is None or self._hunk.leaves_open(last.parent):
             return at, UNLIKELY
+        end = self._past_deeper(at, old.indent - 1)
         share = self._original.share(words_of(self._old[at:end]), words_of(rest))
         return end, LIKELY if share >= 0.6 else POSSIBLE if share >= 0.35 else UNLIKELY
 

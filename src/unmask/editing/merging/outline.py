@@ -1,5 +1,6 @@
 """The shape of code in any language, read from its indentation."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -146,6 +147,7 @@ class Original:
                 self._by_name[line.subject].append(line.index)
             for word in line.words:
                 self._by_word[word].append(line.index)
+        self._rarity = {word: 1 / math.log2(2 + len(places)) for word, places in self._by_word.items()}
 
     def with_text(self, line: Line) -> Sequence[int]:
         return self._by_text.get(line.text, ())
@@ -161,7 +163,7 @@ class Original:
 
     def information(self, words: frozenset[str]) -> float:
         """Rare words count for more."""
-        return math.fsum(1 / math.log2(2 + len(self.with_word(word))) for word in words)
+        return math.fsum(map(self._rarity.get, words, itertools.repeat(1.0)))
 
     def likeness(self, new: frozenset[str], old: frozenset[str]) -> float:
         """From 0 to 1."""
