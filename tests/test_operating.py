@@ -120,6 +120,16 @@ def test_a_full_queue_gets_a_429_that_clients_retry(runtime):
         assert len({request.result().choices[0].message.content for request in (*held, patient)}) == 1
 
 
+def test_requests_for_many_answers_cannot_multiply_the_queue(runtime, monkeypatch):
+    monkeypatch.setattr(admission, "MOST_WAITING_ANSWERS", 20)
+    gate, many = Gate(runtime), ASK | {"n": 16, "stream": True}
+    with in_process(runtime) as http, http.stream("POST", CHAT, json=ASK | {"stream": True}):
+        eventually(lambda: runtime.engine.load().running)
+        with http.stream("POST", CHAT, json=many) as first:
+            assert (first.status_code, http.post(CHAT, json=many).status_code) == (200, 429)
+        gate.open()
+
+
 def test_bodies_in_hand_are_bounded_in_bytes_too(runtime, monkeypatch):
     monkeypatch.setattr(admission, "MOST_HELD_BYTES", 10_000)
     with in_process(runtime) as http:

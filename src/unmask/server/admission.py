@@ -10,6 +10,7 @@ from unmask.errors import RequestError
 
 MOST_BODY_BYTES = 32 << 20
 MOST_HELD_BYTES = 256 << 20  # the bodies of all the requests in hand
+MOST_WAITING_ANSWERS = 1024
 
 
 class Admission:
@@ -42,6 +43,12 @@ class Admission:
         except TimeoutError:
             message = f"The request's body did not arrive within {self._patience_s:g} s; send it again."
             raise RequestError(message, code="request_timeout") from None
+
+
+def check_answers(count: int, waiting: int) -> None:
+    """A request for many answers takes one place, but each of them holds a copy of its prompt."""
+    if count > 1 and waiting + count > MOST_WAITING_ANSWERS:
+        raise _busy(f"{waiting} answers")
 
 
 def _check_size(size: int) -> None:

@@ -10,7 +10,7 @@ from unmask.errors import RequestError
 from unmask.reply import Start
 from unmask.request import Fields, parse
 from unmask.runtime import Runtime
-from unmask.server import openapi
+from unmask.server import admission, openapi
 from unmask.server.bodies import json_object, off_loop
 from unmask.server.exchange import respond
 from unmask.server.wire import Body, Envelope
@@ -43,8 +43,10 @@ def generating(
     async def handle(request: Request, body: AskedBody) -> Response:
         check_model(runtime, body.model)
         envelope = Envelope(body, runtime.checkpoint.name)
-        starts = await off_loop(lambda: prepare(body))
-        return await respond(request, envelope, *(starts if isinstance(starts, Sequence) else [starts]))
+        prepared = await off_loop(lambda: prepare(body))
+        starts = prepared if isinstance(prepared, Sequence) else [prepared]
+        admission.check_answers(len(starts) * body.n, runtime.engine.load().waiting)
+        return await respond(request, envelope, *starts)
 
     post(app, path, kind, handle)
 

@@ -62,9 +62,8 @@ class Metrics:
     def count(self, status: int, seconds: float, answers: Sequence[Answered]) -> None:
         self._responses.labels(status).inc()
         for answer in answers:
-            reason = {"cancelled": "abort", "tool_calls": "stop"}.get(answer.finish_reason, answer.finish_reason)
-            self._finished.labels(self._model, reason).inc()
-            if reason != "abort":
+            if answer.finish_reason != "cancelled":
+                self._finished.labels(self._model, answer.finish_reason.replace("tool_calls", "stop")).inc()
                 self._latency.observe(seconds)
                 for histogram, value in self._histograms:
                     histogram.observe(value(answer))

@@ -25,8 +25,8 @@ from unmask.server.app import Local
 from unmask.server.bodies import json_object, off_loop
 from unmask.server.ledger import Report, report_of
 
-_PREFIX_CHARACTERS = 1024
-_CROWD = 8  # past this many requests in hand with one prefix, an idle replica is worth more than a cached prefix
+_PREFIX_CHARACTERS = 256
+_CROWD = 4  # past this many requests in hand with one prefix, an idle replica is worth more than a cached prefix
 _ASSIGNMENT_S = 20
 _ATTEMPTS = 3
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
