@@ -22,7 +22,7 @@ import unmask
 from unmask.backends.interface import Read, Sampling, Segment, block_rows, causal_rows
 from unmask.backends.torch.pictures import MOST_BYTES, decode_images
 from unmask.backends.torch.sampling import _signed, gumbel
-from unmask.decoding.diffusion.renoising import noise
+from unmask.decoding.diffusion.renoising import Renoising, noise
 from unmask.errors import RequestError
 
 VOCABULARY, CANVAS, STEPS = 320, 16, 12
@@ -240,6 +240,13 @@ def test_gemma_obeys_a_grammar_and_repeats_itself_at_temperature_zero(gemma):
     first, second = (gemma[1].chat("Hi", **settings).text for _ in range(2))
     assert re.fullmatch(r"[a-f]{20}-\d{3}", first)
     assert first == second
+
+
+def test_effort_tightens_gemmas_entropy_bound_unless_that_is_given(gemma):
+    architecture, efforts = gemma[1]._runtime.checkpoint.architecture, ("instant", "low", None, "high")
+    bounds = [Renoising.of(architecture, None, effort).entropy_bound for effort in efforts]
+    assert bounds == sorted(set(bounds), reverse=True)
+    assert Renoising.of(architecture, {"entropy_bound": 0.3}, "high").entropy_bound == 0.3
 
 
 @pytest.mark.parametrize("setting", [{"threshold": 0.9}, {"cache": "dual"}, {"canvas_length": 8}])

@@ -37,7 +37,7 @@ def open_decoder(
             raise RequestError("diffusion decoding cannot score a prompt; leave out echo or logprobs.", "echo")
         if model.mask is None:
             return RenoisingDecoder(
-                task, backend.architecture.vocabulary, Renoising.of(backend.architecture, diffusion)
+                task, backend.architecture.vocabulary, Renoising.of(backend.architecture, diffusion, effort)
             )
         parts = parts_for(backend.architecture, diffusion, effort)
         return DiffusionDecoder(task, model, parts, canvas_for(model, task.prompt, parts, task.context))

@@ -17,6 +17,8 @@ from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
 from unmask.decoding.diffusion.commit import confidence, within_entropy
 from unmask.decoding.diffusion.settings import checked, refusal
 
+_LOOSENESS = {"instant": 4, "low": 2, "medium": 1, "high": 0.25}  # of the entropy bound, by reasoning effort
+
 
 @dataclass(frozen=True)
 class Renoising:
@@ -31,7 +33,7 @@ class Renoising:
     confidence_threshold: float = 0.005  # ... and the mean entropy that it must be under
 
     @classmethod
-    def of(cls, architecture: Architecture, asked: Mapping[str, Any] | None) -> "Renoising":
+    def of(cls, architecture: Architecture, asked: Mapping[str, Any] | None, effort: str | None = None) -> "Renoising":
         model = architecture.diffusion
         assert model is not None
         given = checked(asked, ("block_length", "steps_per_block", "entropy_bound", "cache"), model.preset)
@@ -40,7 +42,9 @@ class Renoising:
         if "steps_per_block" in given:
             given["max_denoising_steps"] = given.pop("steps_per_block")
         fields: dict[str, Any] = {"block_length": model.block, **model.defaults, **given}
-        return cls(**fields)
+        sampler = cls(**fields)
+        looseness = 1 if effort is None or "entropy_bound" in given else _LOOSENESS[effort]
+        return replace(sampler, entropy_bound=looseness * sampler.entropy_bound)
 
     def temperature(self, step: int) -> float:
         return self.t_min + (self.t_max - self.t_min) * max(1 - step / self.max_denoising_steps, 0)
