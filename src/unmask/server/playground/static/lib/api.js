@@ -33,12 +33,12 @@ export async function call(route, body, signal) {
 /** Yields the chunks of a stream of denoising frames. */
 export async function* stream(route, body, signal) {
   const asked = { ...body, stream: true, diffusing: true, stream_options: { include_usage: true } };
-  const reader = (await send(route, asked, signal)).body.pipeThrough(new TextDecoderStream()).getReader();
+  const reader = (await send(route, asked, signal)).body.getReader(), decoder = new TextDecoder();
   let unfinished = "";
   while (true) {
     const { value, done } = await reader.read().catch(lost);
     if (done) throw new Error(GONE);
-    const lines = (unfinished + value).split("\n");
+    const lines = (unfinished + decoder.decode(value, { stream: true })).split("\n");
     unfinished = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data:"))) {
       const data = line.slice("data:".length).trim();
