@@ -59,7 +59,7 @@ def save(shots: list[Shot], path: Path) -> None:
     """With one palette for all frames, each is stored as its difference from the last."""
     colours = Counter[Any]()
     for image, _ in shots:
-        colours.update({colour: count for count, colour in image.getcolors(1 << 24) or []})
+        colours.update({colour: count for count, colour in image.getcolors(image.width * image.height) or []})
     # Pillow's own matching is rough enough to tint the white. So, again and again, add the worst-served colour.
     seen = np.array([colour for colour, _ in colours.most_common()])
     chosen, distance = [0], np.square(seen - seen[0]).sum(axis=1)

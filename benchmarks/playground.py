@@ -51,6 +51,7 @@ def in_page(page: Page, prompt: str, fields: dict[str, Any]) -> dict[str, Any]:
     page.locator("#new-chat").click()
     page.locator("#message").fill(prompt)
     page.evaluate(AMEND, fields)
+    page.wait_for_timeout(200)  # clearing the last answer away is no part of showing this one
     page.evaluate(FINISHED)
     recording = page.evaluate(LAST_RECORDING)
     page.locator("#message").blur()  # or its caret would blink through the other contenders' turns
@@ -92,8 +93,8 @@ def smoothness(page: Page, tokens: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--prompts", type=int, default=4, help="of each workload")
-    parser.add_argument("--tokens", type=int, default=100, help="of each answer, for the cost")
+    parser.add_argument("--prompts", type=int, default=2, help="of each workload")
+    parser.add_argument("--tokens", type=int, default=160, help="of each answer, for the cost")
     parser.add_argument("--long", type=int, default=2000, help="tokens of the long answer; 0 leaves it out")
     arguments = parser.parse_args()
     workloads = json.loads((Path(__file__).parent / "prompts.json").read_text())

@@ -8,7 +8,7 @@ import { prose } from "./prose.js";
 
 const TINTS = 6;
 // The engine may share this machine's cores, so the fewer there are, the less often the page paints.
-const PAINT_EVERY_MS = Math.max(30, 200 / Math.max(navigator.hardwareConcurrency, 2));
+const PAINT_EVERY_MS = Math.max(30, 250 / Math.max(navigator.hardwareConcurrency, 2));
 
 /** One place, or a part of it. With `byPass` it shows which pass settled it; otherwise, its state. */
 export function token(place, text, byPass) {
