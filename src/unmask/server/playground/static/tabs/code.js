@@ -69,6 +69,7 @@ function showReview({ from, to }, reply, ms) {
     completion.dismiss();
   };
   review.hidden = false;
+  review.scrollIntoView({ block: "nearest" });
   $(lines.length ? "#apply" : "#discard").focus();
 }
 
