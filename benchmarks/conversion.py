@@ -1,6 +1,6 @@
 """What a converted model keeps of its parent, and what it gains. Nothing is timed.
 
-python -m benchmarks.conversion [--model smol-diffusion] [--prompts mt-bench.jsonl] [--thresholds 0.3 0.9]
+python -m benchmarks.conversion FOLDER [--prompts mt-bench.jsonl] [--thresholds 0.3 0.9]
 """
 
 import argparse
@@ -124,7 +124,7 @@ def names_restored_untrained(source: str, parent: Runtime) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="smol-diffusion")
+    parser.add_argument("model", help="A folder that `unmask convert` made.")
     parser.add_argument("--parent", default=PARENT)
     parser.add_argument("--judge", default=DEFAULT_MODEL, help="It must share the parent's tokenizer.")
     parser.add_argument("--prompts", type=Path, help="MT-Bench's questions, to add to those of prompts.json.")
