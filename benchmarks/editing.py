@@ -14,9 +14,9 @@ from unmask.runtime import DEFAULT_MODEL
 from unmask.text.loops import loops
 
 REWRITES = {
-    "library.py": "Change LOAN_DAYS to 28.",
-    "routes.js": "Change the default port to 8080.",
-    "queue.go": "Change the default capacity to 128.",
+    "library.py": "change LOAN_DAYS to 28",
+    "queue.go": "change the default capacity to 128",
+    "train.py": "change the default number of epochs to 20",
 }
 
 
@@ -39,30 +39,32 @@ def merges(server: Server) -> dict[str, object]:
 
 def rewrites(server: Server) -> dict[str, object]:
     """Whole requests with a cold cache. Both write the same text, so the ratio of times is that of speeds."""
-    files, ratios, writing_ratios = {}, [], []
+    ratios, writing_ratios = [], []
     server.post("/v1/completions", prompt="Warm up.")
-    for name, instruction in REWRITES.items():
+    for name, change in REWRITES.items():
         code = merge_cases.originals()[name]
-        content = f"```\n{code}```\n{instruction} Reply with the whole file, changing nothing else."
-        asked = {"messages": [{"role": "user", "content": content}], "max_tokens": 2048}
+        content = f"```\n{code}```\nRepeat the file above exactly, line by line, but {change}. Output only the code."
+        asked = {"messages": [{"role": "user", "content": content}], "max_tokens": 1600, "stop": "\n```"}
         fast = server.post("/v1/chat/completions", **asked, prediction={"type": "content", "content": code})
+        likeness = difflib.SequenceMatcher(None, code.split("\n"), fast.text.split("\n")).ratio()
+        if loops(fast.text) or likeness < 0.5:
+            print(f"{name}: left out, since the answer loops or is no rewrite", flush=True)
+            continue
         plain = server.post("/v1/chat/completions", **asked, decoding="plain")
         if fast.text != plain.text:
             raise SystemExit(f"The two rewrites of {name} differ, so their times cannot be compared.")
         timings = fast.body["timings"]
-        files[name] = {
-            "tokens": fast.tokens,
-            "loops": loops(fast.text),
-            "likeness to the file": difflib.SequenceMatcher(None, code.split("\n"), fast.text.split("\n")).ratio(),
-            "plain (s)": plain.seconds,
-            "with prediction (s)": fast.seconds,
-            "of that, reading the prompt (s)": timings["prompt_ms"] / 1000,
-            "tokens a pass": (fast.tokens - 1) / timings["forward_passes"],
-        }
-        if not loops(fast.text):
-            ratios.append(plain.seconds / fast.seconds)
-            writing_ratios.append(plain.body["timings"]["decode_ms"] / timings["decode_ms"])
-    return files | {
+        ratios.append(plain.seconds / fast.seconds)
+        writing_ratios.append(plain.body["timings"]["decode_ms"] / timings["decode_ms"])
+        print(
+            f"{name}: {fast.tokens} tokens, {likeness:.0%} like the file; plain {plain.seconds:.1f} s; with prediction "
+            f"{fast.seconds:.1f} s, {timings['prompt_ms'] / 1000:.1f} s of it on the prompt, "
+            f"{(fast.tokens - 1) / timings['forward_passes']:.1f} tokens a pass",
+            flush=True,
+        )
+    if not ratios:
+        raise SystemExit("The model rewrote none of the files; use another model.")
+    return {
         "speed-up": statistics.geometric_mean(ratios),
         "speed-up after the prompt": statistics.geometric_mean(writing_ratios),
     }
