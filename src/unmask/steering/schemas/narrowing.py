@@ -68,9 +68,8 @@ class _Narrowing:
         read = self._document.read(schema, depth)
         if read.get("enum") == []:
             return False
-        for keyword in ("$dynamicRef", "$recursiveRef", "maxContains", "unevaluatedItems"):
-            if keyword in read:
-                raise Unenforceable(f"uses {keyword}, which cannot be enforced")
+        if beyond := read.keys() & {"$dynamicRef", "$recursiveRef", "maxContains", "unevaluatedItems"}:
+            raise Unenforceable(f"uses {min(beyond)}, which cannot be enforced")
         joined = sum(len(read[key]) if key == "allOf" else 1 for key in ("$ref", *_IN_PLACE) if key in read)
         hands_down = (
             close and joined == 1 and not any(key in read for key in (*_ABOUT_OBJECTS, "unevaluatedProperties"))
@@ -134,8 +133,7 @@ class _Narrowing:
             yield "not", [failing(read["not"])]
         if "if" in read and ("then" in read or "else" in read):
             then, otherwise = read.get("then", True), read.get("else", True)
-            ways = [[read["if"], then], [failing(read["if"]), otherwise]]
-            yield "if", [{"allOf": way} for way in ways]
+            yield "if", [{"allOf": [read["if"], then]}, {"allOf": [failing(read["if"]), otherwise]}]
         for keyword in _DEPENDENCIES:
             for name, needed in read.get(keyword, {}).items():
                 yield (

@@ -59,7 +59,7 @@ def disjoint(document: Document, one: Any, other: Any, within: Json, depth: int 
     if depth > _MOST_DEPTH:
         return False
     ones, others = (list(document.parts(schema, ("allOf",), depth)) for schema in (one, other))
-    parts = [*ones, *others, {key: within[key] for key in ("type", "required") if key in within}]
+    parts: list[Json] = [*ones, *others, {key: within[key] for key in ("type", "required") if key in within}]
     types = set(TYPES).intersection(*(_widened(_types(part)) for part in parts))
     enums = [values for part in parts if (values := _values(part)) is not None]
     if not types or (enums and not any(all(value in values for values in enums) for value in enums[0])):
@@ -71,8 +71,8 @@ def disjoint(document: Document, one: Any, other: Any, within: Json, depth: int 
     if types != {"object"}:
         return False
     for name in {name for part in parts for name in part.get("required", [])}:
-        own, rival = ({"allOf": [_for_property(part, name) for part in side]} for side in (ones, others))
-        if disjoint(document, own, rival, {}, depth + 1):
+        mine, theirs = ({"allOf": [_for_property(part, name) for part in side]} for side in (ones, others))
+        if disjoint(document, mine, theirs, {}, depth + 1):
             return True
     return False
 

@@ -66,6 +66,7 @@ class Examples:
         return Batch(sizes, **{name: t.long() if t.dtype == torch.int32 else t for name, t in tensors.items()})
 
     def _blocks(self, answer: Answer, lookups: dict[str, np.ndarray], offsets: np.ndarray) -> dict[str, np.ndarray]:
+        assert answer.states is not None
         anchors = answer.prompt_length + offsets
         context = int(anchors[-1])
         slots = offsets[:, None] + np.arange(self._block)
