@@ -92,10 +92,10 @@ def fill(runtime: Runtime, asked: Fill) -> Start:
     return lambda wake: _Filling(start(wake), text)
 
 
-def gap(runtime: Runtime, prefix: str, suffix: str, settings: Settings) -> Start:
+def gap(runtime: Runtime, prefix: str, suffix: str, settings: Settings, warnings: Sequence[str] = ()) -> Start:
     """The reply holds only the middle, which may be empty."""
     text = _Text(runtime, [prefix, suffix], [(0, _GAP_TOKENS)], "prompt")
-    return text.prompted(settings, shape=lambda: _Joint(prefix.endswith(" ")))
+    return text.prompted(settings, shape=lambda: _Joint(prefix.endswith(" ")), warnings=warnings)
 
 
 def _refuse(settings: Settings, names: Sequence[str]) -> None:
@@ -146,7 +146,9 @@ class _Text:
         if len(self._before) + longest > runtime.context:
             raise self._too_long(param)
 
-    def prompted(self, settings: Settings, shape: Callable[[], _Joint] | None = None) -> Callable[[Wake], Generation]:
+    def prompted(
+        self, settings: Settings, shape: Callable[[], _Joint] | None = None, warnings: Sequence[str] = ()
+    ) -> Callable[[Wake], Generation]:
         runtime = self._runtime
         _refuse(settings, _FORMATS)
         parts = parts_for(runtime.backend.architecture, settings.diffusion, settings.reasoning_effort)
@@ -159,7 +161,7 @@ class _Text:
 
         # The prompt is all that is given, ordered so that the answer follows on from it.
         prompt = [token for gap in self._gaps for token in gap.after] + self._before
-        return prompted(runtime, prompt, settings, continues=True, shape=shape, decoder=decoder)
+        return prompted(runtime, prompt, settings, continues=True, shape=shape, decoder=decoder, warnings=warnings)
 
     def places(self, state: State) -> Iterator[tuple[FrameToken, list[FrameToken]]]:
         """Each given part, with the gap after it."""

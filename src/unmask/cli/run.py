@@ -39,7 +39,8 @@ def run(
     """
     from unmask.cli.terminal.view import View
 
-    asked = "\n\n".join(part for part in (prompt, piped_text()) if part.strip() not in ("", "-"))
+    piped = piped_text(optional=prompt.strip() not in ("", "-"))
+    asked = "\n\n".join(part for part in (prompt, piped) if part.strip() not in ("", "-"))
     if not asked:
         raise UnmaskError("There is no prompt; give one as an argument or on standard input.")
     View().show(source.open_source(command), [*source.opening(system), {"role": "user", "content": asked}])

@@ -1,6 +1,5 @@
 """Fill in the middle: in a real gap, with the model's own markers, or by a prompt."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -11,7 +10,7 @@ from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, newline_of, o
 from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of
 from unmask.editing.rejoin import Rejoin
 from unmask.errors import RequestError
-from unmask.reply import Chunk, Reply, Running, Start
+from unmask.reply import Start
 from unmask.request import Settings
 from unmask.runtime import Runtime
 from unmask.steering.formats import format_of, literal
@@ -40,8 +39,7 @@ def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Start
     prefix, suffix = nearest(runtime, *whole, _room(runtime, settings))
     warnings = [DROPPED] * ((prefix, suffix) != whole)
     if filling.can_fill(runtime):
-        start = filling.gap(runtime, prefix.replace("\n", newline), suffix.replace("\n", newline), settings)
-        return lambda wake: _Warned(start(wake), warnings)
+        return filling.gap(runtime, prefix.replace("\n", newline), suffix.replace("\n", newline), settings, warnings)
     return _left_to_right(runtime, prefix, suffix, settings, newline, warnings)
 
 
@@ -66,17 +64,6 @@ def _left_to_right(
         ends=[token for token in _ids(tokenizer, ends) if token is not None],
         warnings=warnings,
     )
-
-
-class _Warned:
-    def __init__(self, running: Running, warnings: Sequence[str]) -> None:
-        self._running, self._warnings, self.cancel = running, warnings, running.cancel
-
-    def drain(self) -> tuple[Chunk, Reply | None]:
-        chunk, reply = self._running.drain()
-        if reply and self._warnings:
-            reply = dataclasses.replace(reply, warning=" ".join(filter(None, [*self._warnings, reply.warning])))
-        return chunk, reply
 
 
 def _room(runtime: Runtime, settings: Settings) -> int:

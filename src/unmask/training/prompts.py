@@ -1,6 +1,5 @@
 """A user's files of prompts and of conversations, checked whole before anything is trained."""
 
-import codecs
 import json
 import random
 from collections import Counter
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unmask.errors import UnmaskError
+from unmask.text.files import read_text
 
 MOST_FILE_BYTES = 256 << 20
 _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
@@ -60,19 +60,9 @@ def _read_lines(path: Path, kind: str) -> list[tuple[str, str]]:
 def _read_text(path: Path, kind: str) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_FILE_BYTES + 1)
+            return read_text(file, path, MOST_FILE_BYTES)
     except OSError as error:
         raise UnmaskError(f"Cannot read {path} ({error.strerror}); check the path given to --{kind}.") from error
-    if len(data) > MOST_FILE_BYTES:
-        raise UnmaskError(f"{path} is larger than {MOST_FILE_BYTES >> 20} MB; use a part of it.")
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UnmaskError(f"Line {line} of {path} is not UTF-8; save the file in that encoding.") from error
-    if "\0" in text:
-        raise UnmaskError(f"{path} is not UTF-8 text; save it in that encoding.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _prompt(line: str, place: str) -> tuple[str, str]:
