@@ -47,11 +47,14 @@ class Scheduler:
         slices, answering = self._slices(allowance), self._whose_turn()
         sequences, prompt_rows = len(answering) + len(slices), sum(slices.values())
         context = sum(job.decoder.cached for job in (*answering, *slices)) // max(sequences, 1)
-        fixed_rows = prompt_rows + sum(rows - 1 for rows in answering.values())
+        least_rows = sum(answering.values())
+        # Prompts use up the rows that are free. But they must be read however few passes the answers take, so
+        # counting their time would make drafts look cheap.
+        reading = self._cost(prompt_rows + least_rows, context, sequences) - self._cost(least_rows, context, sequences)
 
         @functools.cache
         def pass_time(rows_each: int) -> float:
-            return self._cost(fixed_rows + len(answering) * rows_each, context, sequences)
+            return self._cost(prompt_rows + least_rows + len(answering) * (rows_each - 1), context, sequences) - reading
 
         rows_for = dict.fromkeys(answering, MOST_DRAFT_ROWS) | slices
         return [(job, Budget(rows, pass_time)) for job, rows in rows_for.items()]
