@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import math
 import subprocess
 import sys
 import time
@@ -29,20 +30,20 @@ DECODINGS = ("plain", "verified")
 class Answer:
     text: str
     tokens: int
-    arrivals: list[float]  # of each piece of text from the first that is not blank, in seconds since asking
+    first_s: float  # until there was text that is not blank
 
 
 def ask(server: Server, prompt: str, **fields: Any) -> Answer:
     body = {"messages": [{"role": "user", "content": prompt}], "stream_options": {"include_usage": True}, **fields}
-    began, text, arrivals = time.perf_counter(), "", []
+    began, text, first_s = time.perf_counter(), "", math.inf
     with server.client.stream("POST", "/v1/chat/completions", json=body | {"stream": True}) as response:
         for line in response.raise_for_status().iter_lines():
             if line.startswith("data: {"):
                 chunk = json.loads(line.removeprefix("data: "))
                 text += "".join(choice["delta"].get("content") or "" for choice in chunk["choices"])
                 if text.strip():
-                    arrivals.append(time.perf_counter() - began)
-    return Answer(text, chunk["usage"]["completion_tokens"], arrivals)
+                    first_s = min(first_s, time.perf_counter() - began)
+    return Answer(text, chunk["usage"]["completion_tokens"], first_s)
 
 
 def crowd(server: Server, clients: int, requests: Sequence[dict[str, Any]]) -> tuple[list[Answer], float]:
@@ -87,21 +88,6 @@ class Load:
                 busy.kill()
         return {"quiet": quiet, "beside": beside, "share": beside["tokens/s"] / quiet["tokens/s"]}
 
-    def long_prompt(self) -> Figures:
-        """What a short request meets while a prompt of about 4,000 tokens is being read."""
-        long = {"prompt": "\n".join(self._all_prompts * 6), "max_tokens": 1, **UNAIDED}
-        with ThreadPoolExecutor(1) as thread:
-            reading = thread.submit(crowd, self._ours, 1, [long])
-            answers = []
-            while not reading.done():
-                answers.append(ask(self._ours, self._all_prompts[0], max_tokens=32, **UNAIDED))
-        return {
-            "the long prompt (s)": reading.result()[1],
-            "short requests served meanwhile": len(answers),
-            "slowest first answer (s)": max(answer.arrivals[0] for answer in answers),
-            "longest stall (s)": max(np.diff(answer.arrivals).max() for answer in answers),
-        }
-
     def idle(self) -> Figures:
         before = sum(self._ours.process.cpu_times()[:2])
         time.sleep(10)
@@ -129,14 +115,14 @@ class Load:
         return {
             name: {
                 "tokens/s": sum(answer.tokens for answer in own) / seconds[name],
-                "p95 first answer (s)": np.percentile([answer.arrivals[0] for answer in own], 95),
+                "p95 first answer (s)": np.percentile([answer.first_s for answer in own], 95),
             }
             for name, own in answers.items()
         }
 
 
 PARTS: dict[str, Callable[[Load], Figures]] = {
-    part.__name__: part for part in (Load.equal, Load.peer, Load.decodings, Load.neighbour, Load.long_prompt, Load.idle)
+    part.__name__: part for part in (Load.equal, Load.peer, Load.decodings, Load.neighbour, Load.idle)
 }
 
 if __name__ == "__main__":
