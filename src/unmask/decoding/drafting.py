@@ -114,8 +114,7 @@ class Drafter:
         denoiser, known = self._denoiser, self._tokens[anchor:]
         if denoiser is None or gist is None or len(known) > denoiser.block:
             return None
-        # Denoising costs about a row, and a first guess is right about two times in three. Under load that is a loss.
-        if budget.time(3) > 1.65 * budget.time(1):
+        if is_crowded(budget):
             return None
         suggested, length = self._lookup.continuation(denoiser.block - 1)
         if length >= _COPYING and self._copy_chance > _SURE_COPY:
@@ -165,6 +164,11 @@ def _permitted(chances: dict[int, float], guide: Guide) -> dict[int, float]:
         return chances
     left = max(1 - sum(chances.values()), 1e-6) + sum(kept.values())
     return {token: chance / left for token, chance in kept.items()}
+
+
+def is_crowded(budget: Budget) -> bool:
+    """Denoising costs about a row, and a first guess is right about two times in three. Under load that is a loss."""
+    return budget.time(3) > 1.45 * budget.time(1)
 
 
 def _worthwhile(nodes: list[Node], times: Sequence[float]) -> list[Node]:

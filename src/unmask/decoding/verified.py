@@ -6,11 +6,15 @@ computed from the right text, so its pick is valid too, and so on down. The answ
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from unmask.backends.interface import Backend, Read, Readout, Segment, causal_rows, tree_rows
 from unmask.decoding.decoder import Budget, Place, Task
-from unmask.decoding.drafting import Drafter, Node
+from unmask.decoding.drafting import Drafter, Node, is_crowded
 from unmask.decoding.plain import PlainDecoder
 from unmask.storage import Floats
+
+_MOST_UNOBSERVED = 32
 
 
 class VerifiedDecoder(PlainDecoder):
@@ -22,6 +26,9 @@ class VerifiedDecoder(PlainDecoder):
         self._denoiser = backend.denoiser
         self._drafter = Drafter(self.tokens, task.sampling, self._denoiser, task.prediction)
         self._gist: Floats | None = None
+        # While the denoiser sits out, it is shown the model's states in bulk. Missing some can only spoil a draft.
+        self._unobserved: dict[int, Floats] = {}
+        self._crowded = False
         self._nodes: list[Node] = []
         if self._denoiser:
             self.cache_kind = "causal, with the denoiser's keys"
@@ -31,6 +38,11 @@ class VerifiedDecoder(PlainDecoder):
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         self._nodes = []
+        if self.cached - 1 not in self._unobserved:  # the pages were taken away
+            self._unobserved.clear()
+        self._crowded = not self.unread and is_crowded(budget)
+        if not self._crowded:
+            self._observe(pages)
         segment = super().plan(pages, budget) if self.unread else self._plan_draft(pages, budget)
         segment.taps = self._denoiser.taps if self._denoiser else ()
         return segment
@@ -44,7 +56,9 @@ class VerifiedDecoder(PlainDecoder):
             super().take(segment, readout)
         following = self.tokens[start + 1 : self.cached + 1]
         if self._denoiser and readout.states is not None and following:
-            self._gist = self._denoiser.observe(segment.pages, start, readout.states[kept[: len(following)]], following)
+            self._unobserved.update(enumerate(readout.states[kept[: len(following)]], start))
+        if not self._crowded or self.done or len(self._unobserved) >= _MOST_UNOBSERVED:
+            self._observe(segment.pages)
 
     def draft(self) -> list[Place]:
         """The likeliest path through the tree that is being checked."""
@@ -53,6 +67,12 @@ class VerifiedDecoder(PlainDecoder):
             if node.parent is path[-1]:
                 path.append(node)
         return [Place(node.token, node.chance) for node in path[1:]]
+
+    def _observe(self, pages: Sequence[int]) -> None:
+        if self._denoiser and self._unobserved:
+            start, states = min(self._unobserved), np.array(list(self._unobserved.values()))
+            self._gist = self._denoiser.observe(pages, start, states, self.tokens[start + 1 : start + 1 + len(states)])
+            self._unobserved.clear()
 
     def _plan_draft(self, pages: Sequence[int], budget: Budget) -> Segment:
         forced = causal_rows(self.tokens[self.cached : -1], self.cached)
