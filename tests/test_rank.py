@@ -128,7 +128,7 @@ def test_a_csv_as_people_save_it_reads_as_the_clean_one(read, seed):
         ('model,first_answer_s,output_tok_s\nA,640 ms,"2,086 tok/s"', 0.64, 2086),
         ("Model;TTFT (ms);Tokens/s\nA;640;2 086", 0.64, 2086),
         ("sep=;\nmodel;first answer;rate\nA;1,234;~802,5", 1.234, 802.5),
-        ("model,first_answer_s,output_tok_s\nA,1.234,2.086E+03", 1.234, 2086),
+        ("model,first_answer_s,output_tok_s\nA,1.234,2.086E+03\nTotal,1.234,2086", 1.234, 2086),
     ],
 )
 def test_numbers_keep_their_value(read, content, first_answer, rate):

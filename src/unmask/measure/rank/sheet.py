@@ -32,6 +32,7 @@ _HEADINGS = {
     "date": "date",
     "source": "source|feed",
 }
+_SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean|median):?")  # a spreadsheet's own rows
 _TIERS: dict[Tier, str] = {
     "shared measurement": "shared( measurement| hosted runtime)?",
     "provider report": "provider( performance)?( report)?",
@@ -111,7 +112,8 @@ def _rows(text: str, separator: str, header_line: int, header: list[str], path: 
                     raise UnmaskError(f"Line {line} of {path} has more cells than the header; {remedy}.")
                 given = {column: cell for column, cell in zip(columns, own, strict=False) if not cells.is_missing(cell)}
                 row = {column: given.get(column, "") for column in _HEADINGS}
-                if any(cell for column, cell in row.items() if column != "model"):  # else a heading or a footnote
+                is_heading = not any(cell for column, cell in row.items() if column != "model")
+                if not is_heading and not _SUMMARY.fullmatch(cells.plain(row["model"])):
                     yield line, row
             line = header_line + reader.line_num + 1
     except csv.Error as error:
