@@ -1,12 +1,17 @@
-"""Times one server with `unmask bench` and with guidellm, on the same prompts, and compares completion times."""
+"""Times llama.cpp's server with `unmask bench` and with guidellm, on the same prompts, and compares completion times.
+
+The tools cannot time the same requests, and a machine drifts. So each is also set against the server's own log.
+"""
 
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks.servers import serving
@@ -44,15 +49,19 @@ def with_guidellm(program: str, url: str, folder: Path, length: int, requests: i
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.agreement", description=__doc__)
-    parser.add_argument("server", help="the command that starts it, without --port")
+    parser.add_argument("server", help="the command that starts llama-server, without --port")
     parser.add_argument("--guidellm", default="guidellm", help="its program")
     parser.add_argument("--length", type=int, default=64)
     parser.add_argument("--requests", type=int, default=6)
     args = parser.parse_args()
-    with serving(*shlex.split(args.server)) as server, tempfile.TemporaryDirectory() as folder:
-        run = str(server.client.base_url), Path(folder), args.length, args.requests
-        # Before and after, so that a drift of the machine shows, and cancels.
-        before, theirs, after = with_bench(*run), with_guidellm(args.guidellm, *run), with_bench(*run)
-    for name, seconds in (("unmask bench", before), ("guidellm", theirs), ("unmask bench", after)):
-        print(f"{name}: {sum(seconds) / len(seconds):.3f} s a request, over {len(seconds)}")
-    print(f"unmask bench / guidellm: {(sum(before) + sum(after)) / 2 / sum(theirs):.3f}")
+    with tempfile.TemporaryDirectory() as folder:
+        log, times = Path(folder) / "server.log", []
+        with serving(*shlex.split(args.server), "--log-file", str(log)) as server:
+            for name, tool in (("unmask bench", with_bench), ("guidellm", partial(with_guidellm, args.guidellm))):
+                seen = sum(tool(str(server.client.base_url), Path(folder), args.length, args.requests))
+                logged = re.findall(r"total time = +([\d.]+) ms", log.read_text(errors="replace"))[-args.requests :]
+                worked = sum(map(float, logged)) / 1000
+                times.append((seen, seen / worked))
+                print(f"{name}: {seen:.3f} s in all, where the server logged {worked:.3f} s")
+    raw, steadied = (ours / theirs for ours, theirs in zip(*times, strict=True))
+    print(f"unmask bench / guidellm: {raw:.3f}; each over the server's own time: {steadied:.3f}")
