@@ -78,4 +78,4 @@ def entries_of(result: Result) -> list[Entry]:
 
 
 def _work(row: BenchRow | ScoreRow) -> str:
-    return f"{row.task} ({row.protocol})" if isinstance(row, ScoreRow) else f"{row.workload}, {row.length} tokens"
+    return row.task if isinstance(row, ScoreRow) else f"{row.workload}, {row.length} tokens"

@@ -39,6 +39,7 @@ def print_tables(ranking: Ranking) -> None:
     for league in ranking.leagues:
         rows = [{"Rank": str(place), "Model": entry.model, **figures(entry)} for place, entry in league.places]
         notes = [f"A shared measurement, ranked by {league.basis}. Timing: {league.first.boundary}."]
+        notes += [league.first.scored.protocol] if league.first.scored else []
         notes += [f"{entry.model}: {entry.note}" for _, entry in league.places if entry.note]
         tables.print_table(f"{league.first.source}: {title(league)}", rows, notes)
     if ranking.unranked:
