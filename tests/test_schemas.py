@@ -85,7 +85,7 @@ CASES = [
     ({"allOf": [record(a=TEXT), {"$ref": "#/$defs/b"}], "$defs": {"b": record(b=WHOLE)}}, None, [{"a": "", "b": 1}]),
     ({"allOf": [record(a=TEXT)], "unevaluatedProperties": False}, None, [{"a": ""}]),
     (record(next={"$ref": "#"}), None, [{"next": {"next": {}}}]),
-    (record(a=TEXT) | {"additionalProperties": True}, None, [{"a": "", "other": [1]}]),
+    (record(a=TEXT) | {"additionalProperties": WHOLE}, None, [{"a": "", "other": 1}]),
     ({"anyOf": [WHOLE, {"type": "string", "pattern": "^(?!a)"}]}, "look-around", [1]),
     ({"type": "string", "format": "markdown"}, "markdown", ["a"]),
     ({"x-guidance": {"lenient": True}, "type": "array", "uniqueItems": True}, "uniqueItems", [[]]),

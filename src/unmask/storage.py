@@ -147,10 +147,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
+        elsewhere = "point UNMASK_HOME elsewhere" if path.is_relative_to(system.home()) else "choose another place"
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            message = f"There is no room on the disk for {path}; free some space or set UNMASK_HOME to another disk."
+            message = f"There is no room on the disk for {path}; free some space or {elsewhere}."
         else:
-            message = f"Cannot write {path} ({error.strerror}); check the folder or set UNMASK_HOME to another one."
+            message = f"Cannot write {path} ({error.strerror}); check the folder or {elsewhere}."
         raise UnmaskError(message) from error
     finally:
         with contextlib.suppress(OSError):

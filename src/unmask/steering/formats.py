@@ -8,6 +8,7 @@ from unmask.errors import RequestError
 from unmask.request import Json, Settings
 from unmask.steering.schemas import enforceable
 
+_REMINDER = "Write only the data, briefly. Do not repeat the schema."  # or a small model copies it
 _FOR_TOOLS = re.compile(r"\$schema|\$id|\$comment|markdownDescription|x-.*")
 
 
@@ -64,7 +65,9 @@ def shown(schema: Json) -> str:
 
 def _json_format(param: str, schema: Json, description: str = "") -> Format:
     [(narrowed, warning)] = enforceable([schema], param)
-    instruction = f"Answer with JSON that follows this schema. {description}".strip() + f"\n{shown(schema)}"
+    instruction = (
+        f"Answer with JSON that follows this schema. {description}".strip() + f"\n{shown(schema)}\n\n{_REMINDER}"
+    )
     return Format(param, f"start: {json_rule(narrowed)}", instruction, is_json=True, warning=warning)
 
 

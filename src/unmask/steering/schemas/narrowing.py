@@ -64,7 +64,7 @@ class _Narrowing:
         return {"allOf": [root], "$defs": self._definitions}
 
     def _walk(self, schema: Any, close: bool, depth: int) -> Schema:
-        """With `close`, an object that lists properties and says nothing of others gets no others."""
+        """With `close`, an object that lists properties and has no rule for others gets no others."""
         read = self._document.read(schema, depth)
         if read.get("enum") == []:
             return False
@@ -186,7 +186,7 @@ class _Narrowing:
                 raise Unenforceable("uses unevaluatedProperties beside alternatives, which cannot be enforced")
             properties = {name: True for part in parts for name in part.get("properties", {})} | properties
             others = read["unevaluatedProperties"]
-        elif close and others is None:
+        elif close and others in (None, True, {}):
             properties, others = self._closed(read, depth)
         if "propertyNames" in read:
             properties, patterns, others = self._named(read["propertyNames"], properties, patterns, others, depth)
@@ -216,7 +216,7 @@ class _Narrowing:
                 isinstance(needed, list) and all(name in list(own) for name in needed) for needed in dependencies
             )
             if (
-                part.get("additionalProperties", False) is not False
+                part.get("additionalProperties", False) not in (False, True, {})
                 or any(key in part for key in wants_others)
                 or not plain
             ):
