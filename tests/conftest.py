@@ -3,6 +3,9 @@ import shutil
 import subprocess
 import sys
 
+# Tests run side by side, so PyTorch's threads must not spin. It reads this when it is imported.
+os.environ.update({"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"})
+
 import pytest
 import tiny
 import transformers

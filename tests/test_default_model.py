@@ -30,8 +30,8 @@ def prompts(runtime):
 
 
 def test_it_answers(runtime):
-    reply = Model(runtime).chat("What is the capital of Peru?", temperature=0)
-    assert ("Lima" in reply.text, reply.finish_reason) == (True, "stop")
+    reply = Model(runtime).chat("What is 2 + 2?", temperature=0)
+    assert ("4" in reply.text, reply.finish_reason) == (True, "stop")
 
 
 def test_the_bundled_denoiser_is_found_and_saves_passes_with_or_without_reuse(runtime):

@@ -19,7 +19,7 @@ TABLES = {"portable": "kPortableKernels", "avx2": "kAvx2Kernels", "avx512": "kAv
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
 ARM = ["-march=armv8.2-a+dotprod"]
-EMULATED = ["-O1", f"-I{NATIVE / 'emulated'}"]
+EMULATED = ["-O0", f"-I{NATIVE / 'emulated'}"]  # optimising the emulation takes minutes
 MEMORY = "address,undefined,float-cast-overflow"
 SEEDS = os.environ.get("SANITIZER_SEEDS")
 NATIVE_SETS = [
