@@ -15,6 +15,7 @@ from scripted import calls_of, speak, tool, with_template
 import unmask
 from unmask.decoding import verified
 from unmask.model import Model
+from unmask.steering.grammar import Grammar
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SCHEMA = {
@@ -62,6 +63,16 @@ def test_tools_and_reasoning_work_together_in_every_decoding(model):
     jsonschema.validate(arguments, SCHEMA)
     assert (name, reply.text, reply.finish_reason) == ("paint", "", "tool_calls")
     assert 0 < reply.usage.reasoning_tokens < reply.usage.completion_tokens
+
+
+def test_branches_of_a_draft_do_not_share_a_mask(open_runtime):
+    """Both are in the same terminal at the same depth, yet only one may end there."""
+    runtime, lark = open_runtime(), 'start: "a" WORD | "b" WORD "!"\nWORD: /x+/'
+    root = Grammar(runtime.vocabulary, lark, "grammar").guide({tiny.END})
+    a, b, x = runtime.tokenizer.encode_text("abx")
+    mark = runtime.tokenizer.token_id("!")
+    ends = [root.after(first).after(x).after(x) for first in (a, b)]
+    assert [(guide.allows(tiny.END), guide.allows(mark)) for guide in ends] == [(True, False), (False, True)]
 
 
 def test_forced_tokens_cost_no_pass(open_runtime):
@@ -233,7 +244,6 @@ def test_a_wrong_guess_is_shown_and_then_marked_as_corrected(roomy, open_runtime
         ("structured_outputs", {"guided_regex": "(a"}),
         ("structured_outputs", {"guided_regex": "a" * 20000}),
         ("structured_outputs", {"guided_grammar": "start: missing"}),
-        ("structured_outputs", {"guided_grammar": 'start: a "b"\na[max_tokens=3]: /x+/'}),
         ("structured_outputs", {"guided_choice": []}),
         ("response_format", {"guided_choice": ["a"], **AS_JSON}),
         ("response_format", {"response_format": {"type": "json_schema"}}),

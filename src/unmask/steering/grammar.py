@@ -69,68 +69,41 @@ class Grammar:
         limits = LLParserLimits(verbose_errors=False, max_items_in_row=10_000)
         self._matcher = LLMatcher(vocabulary.trie, source, log_level=0, limits=limits)
         self._matcher.compute_bitmask()
-        probe = self._matcher.deep_copy()
-        if not probe.is_error() and (first := np.flatnonzero(_mask_of(probe, vocabulary.size))).size:
-            probe.consume_token(int(first[0]))
-            probe.rollback(1)  # drafts need this, and a few of Lark's options rule it out
-        if probe.is_error():
-            raise RequestError(f"{param} cannot be enforced ({_reason(probe)}); change it.", param)
+        if self._matcher.is_error():
+            raise RequestError(f"{param} cannot be enforced ({_reason(self._matcher)}); change it.", param)
 
     def guide(self, end_tokens: Collection[int]) -> Guide:
-        cursor = _Cursor(self._matcher.deep_copy(), self._vocabulary, end_tokens)
-        return _Parsed(cursor, None, -1, self._rambling)
-
-
-class _Cursor:
-    """One matcher for all the guides of an answer. It moves from text to text by rolling back."""
-
-    def __init__(self, matcher: "LLMatcher", vocabulary: Vocabulary, end_tokens: Collection[int]) -> None:
-        self.vocabulary = vocabulary
-        self.end_tokens = end_tokens
-        self._matcher = matcher
-        self._path: list[_Link] = []
-
-    def mask_at(self, link: "_Link | None") -> NDArray[np.bool_]:
-        ahead = []
-        while link and not (link.length <= len(self._path) and self._path[link.length - 1] is link):
-            ahead.append(link)
-            link = link.before
-        shared = link.length if link else 0
-        if shared < len(self._path):
-            self._matcher.rollback(len(self._path) - shared)
-        self._path[shared:] = reversed(ahead)
-        self._matcher.consume_tokens([link.token for link in reversed(ahead)])
-        mask = _mask_of(self._matcher, self.vocabulary.size)
-        if self._matcher.is_error():
-            raise UnmaskError(f"The grammar could not be followed further ({_reason(self._matcher)}); simplify it.")
-        mask[list(self.end_tokens)] = self._matcher.is_accepting()
-        return mask
-
-
-class _Link:
-    """A text, as its last token and the text before. Guides hold masks, so the past is kept in this lighter form."""
-
-    __slots__ = ("before", "length", "token")
-
-    def __init__(self, before: "_Link | None", token: int) -> None:
-        self.before, self.token = before, token
-        self.length: int = before.length + 1 if before else 1
+        return _Parsed(self._vocabulary, end_tokens, self._matcher, None, self._rambling)
 
 
 class _Parsed(Guide):
-    def __init__(self, cursor: _Cursor, before: _Link | None, token: int, rambling: Rambling | None) -> None:
-        self._cursor = cursor
-        self._link = _Link(before, token) if token >= 0 else None
-        self._rambling_before = rambling
+    """Most drafted tokens never get a row, so the work waits for the first question.
+
+    Each guide copies its parent's matcher. Rolling a single one back would be cheaper, but llguidance then
+    sometimes gives the mask that it cached for another branch.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        end_tokens: Collection[int],
+        before: "LLMatcher",
+        token: int | None,
+        rambling: Rambling | None,
+    ) -> None:
+        super().__init__(end_tokens)
+        self._vocabulary = vocabulary
+        self._before, self._token, self._rambling_before = before, token, rambling
         self._next = WeakValueDictionary[int, Guide]()  # so that settling a drafted token finds its mask made
 
     def allows(self, token: int) -> bool:
         return bool(self._mask[token])
 
     def after(self, token: int) -> Guide:
-        if token in self._cursor.end_tokens:
+        if token in self.end_tokens:
             return FINISHED
-        return self._next.setdefault(token, _Parsed(self._cursor, self._link, token, self._rambling))
+        following = _Parsed(self._vocabulary, self.end_tokens, self._matcher, token, self._rambling)
+        return self._next.setdefault(token, following)
 
     def forced(self) -> int | None:
         return self._only
@@ -139,23 +112,33 @@ class _Parsed(Guide):
         return read._replace(allowed=self._mask, bias=self._rambling.bias() if self._rambling else None)
 
     @functools.cached_property
+    def _matcher(self) -> "LLMatcher":
+        matcher = self._before.deep_copy()
+        if self._token is not None:
+            matcher.consume_token(self._token)
+        return matcher
+
+    @functools.cached_property
     def _mask(self) -> NDArray[np.bool_]:
-        return self._cursor.mask_at(self._link)
+        mask = _mask_of(self._matcher, self._vocabulary.size)
+        if self._matcher.is_error():
+            raise UnmaskError(f"The grammar could not be followed further ({_reason(self._matcher)}); simplify it.")
+        mask[list(self.end_tokens)] = self._matcher.is_accepting()
+        return mask
 
     @functools.cached_property
     def _only(self) -> int | None:
         """Several end tokens are no choice either."""
-        ends = self._cursor.end_tokens
-        if np.count_nonzero(self._mask) > max(1, len(ends)):
+        if np.count_nonzero(self._mask) > max(1, len(self.end_tokens)):
             return None
         allowed: Sequence[int] = np.flatnonzero(self._mask).tolist()
-        return allowed[0] if len(allowed) == 1 or all(token in ends for token in allowed) else None
+        return allowed[0] if len(allowed) == 1 or all(token in self.end_tokens for token in allowed) else None
 
     @functools.cached_property
     def _rambling(self) -> Rambling | None:
-        if self._link is None or self._rambling_before is None:
+        if self._token is None or self._rambling_before is None:
             return self._rambling_before
-        return self._rambling_before.after(self._cursor.vocabulary.bytes_of(self._link.token))
+        return self._rambling_before.after(self._vocabulary.bytes_of(self._token))
 
 
 def _mask_of(matcher: "LLMatcher", size: int) -> NDArray[np.bool_]:
