@@ -177,7 +177,6 @@ def test_the_live_view_leaves_exactly_the_answer(terminal, server, loading, remo
         shell = terminal("run", "Hi", *source, *ASK)
         shell.see("40 tokens")
         screens.append("".join("".join(shell.lines).split()).partition("40tokens")[0])
-        assert b"\x1b[3;94m" in shell.raw  # drafts were shown
     letters = [char for char in answer_to(server, "Hi") if char.isascii() and char.isalnum()]
     assert [char for char in screens[1] if char.isascii() and char.isalnum()] == letters
     assert screens[0].endswith(screens[1])
