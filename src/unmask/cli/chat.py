@@ -20,6 +20,7 @@ def chat(
     max_tokens: source.MaxTokensOption = None,
     temperature: source.TemperatureOption = None,
     seed: int | None = None,
+    variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,

@@ -22,6 +22,7 @@ def run(
     top_k: int | None = None,
     seed: int | None = None,
     stop: Annotated[list[str] | None, Option(help="Ends the answer; may be repeated.")] = None,
+    variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,

@@ -25,6 +25,7 @@ def serve(
     client_timeout: Annotated[int, Option(min=1, help="Seconds until a slow or silent client is dropped.")] = 75,
     drain_timeout: Annotated[int, Option(min=0, help="Seconds that requests get to finish on a stop.")] = 25,
     replicas: Annotated[int | None, Option(min=1, help="Runs this many engines on Ray Serve.")] = None,
+    variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,
