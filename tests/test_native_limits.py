@@ -9,7 +9,7 @@ import pytest
 
 from unmask import _core
 from unmask.backends.interface import causal_rows, pages_for
-from unmask.backends.native.packing import Packer, matrix_of
+from unmask.backends.native.packing import Packer
 from unmask.backends.native.stack import Stack
 from unmask.checkpoint.architecture import Architecture, Rope
 
@@ -40,7 +40,7 @@ def test_attention_at_131072_tokens_is_right_and_builds_no_matrix_of_rows_by_slo
 @pytest.mark.skipif(sys.platform == "darwin", reason="needs lasting thread ids")
 def test_idle_workers_sleep():
     machine, others = _core.Machine("portable", 1), {thread.id for thread in psutil.Process().threads()}
-    matrix = matrix_of(dict(Packer(machine, "int8").matrix("m", np.ones((256, 8), "f"))), "m", 8)
+    matrix = Packer(machine, "int8").lone(np.ones((256, 8), "f"))
     machine = _core.Machine("portable", 4)
     machine.multiply(matrix, np.ones((1, 8), "f"), np.empty((1, 256), "f"))
     time.sleep(0.5)

@@ -22,7 +22,7 @@ from unmask.checkpoint.denoiser import FILE_NAME, DenoiserWeights
 from unmask.cli import app
 from unmask.decoding.lookup import Lookup
 from unmask.storage import TensorFile, write_tensors
-from unmask.training import trainer as trainer_module
+from unmask.training import precision
 from unmask.training.conversion import network as conversion_module
 from unmask.training.conversion.damping import dampers
 from unmask.training.conversion.network import Student
@@ -124,7 +124,7 @@ def test_the_served_denoiser_matches_its_training_twin(int8, tolerance, written)
     [("denoiser", False), ("denoiser", True), ("adapters", False), ("adapters", True), ("all weights", False)],
 )
 def test_training_learns_and_resumes_exactly(objective, bfloat16, written, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer_module, "has_bfloat16", lambda _: bfloat16)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
     monkeypatch.setattr(conversion_module, "has_bfloat16", lambda _: bfloat16)
     runtime, corpus = written
     parent, path = runtime.checkpoint, tmp_path / "checkpoint"
@@ -149,6 +149,26 @@ def test_training_learns_and_resumes_exactly(objective, bfloat16, written, tmp_p
     resumed = Trainer(learner(), Team(on_cpu=True), path)
     for _ in range(2):
         assert resumed.step(1) == pytest.approx(trainer.step(1), rel=1e-4)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_int8_products_give_the_values_and_gradients_of_float_ones(frozen):
+    torch.manual_seed(0)
+    x, bias, upstream = torch.randn(3, 7, 200, requires_grad=True), torch.randn(130), torch.randn(3, 7, 130) * 1e-7
+    weight, products = torch.randn(130, 200, requires_grad=not frozen), precision.Int8Products(threads=2)
+
+    def outcome():
+        y = functional.linear(x, weight, bias)
+        return y, *torch.autograd.grad(y, [x] if frozen else [x, weight], upstream)
+
+    for _ in range(2):
+        with products:
+            fast = outcome()
+        errors = [((ours - plain).norm() / plain.norm()).item() for ours, plain in zip(fast, outcome(), strict=True)]
+        assert 1e-4 < errors[0] < 0.02
+        assert 1e-4 < errors[1] < 0.02
+        assert sum(errors[2:]) < 1e-6
+        weight.data *= 1 if frozen else -1  # as a step of training would change it
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(written, tmp_path):

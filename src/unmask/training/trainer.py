@@ -15,6 +15,7 @@ from unmask.errors import UnmaskError
 from unmask.storage import TensorFile, write_tensors
 from unmask.training.objective import Learner
 from unmask.training.optimiser import Optimiser
+from unmask.training.precision import fast_precision
 from unmask.training.team import Team
 
 FORMAT_VERSION = "2"
@@ -36,6 +37,7 @@ class Trainer:
         self._optimiser = Optimiser(learner.weights)
         self._state = {**learner.weights, **self._optimiser.state}
         self._device = next(iter(learner.weights.values())).device
+        self._precision = fast_precision(self._device)
         self._team = team
         self._path = path
         self._seed = seed
@@ -60,7 +62,7 @@ class Trainer:
         totals: Counter[str] = Counter()
         for batch in range(team.rank, accumulate * team.size, team.size):
             # Seeded by its number, so that a batch is the same after a restart, whichever process takes it.
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=has_bfloat16(self._device)):
+            with self._precision:
                 figures = self._learner.figures(np.random.default_rng([self._seed, self.batches + batch]))
             (figures["loss"] / accumulate).backward()
             totals.update({name: figure.item() / accumulate for name, figure in figures.items()})
@@ -102,10 +104,3 @@ class Trainer:
     def _diverged(self, what: str) -> UnmaskError:
         remedy = f"{self._path} holds the last good state" if self._path.exists() else "check the model's weights"
         return UnmaskError(f"The {what} not finite after step {self.steps}; {remedy}.")
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """In hardware: emulated, it is far slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

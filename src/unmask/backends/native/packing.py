@@ -41,6 +41,10 @@ class Packer:
         if bias is not None:
             yield f"{name}.bias", _pad(bias, _core.TILE)
 
+    def lone(self, weight: Floats) -> _core.Matrix:
+        """A matrix that is used at once rather than stored."""
+        return matrix_of(dict(self.matrix("", weight)), "", weight.shape[1])
+
     def layer(self, layer: str, tensors: Mapping[str, Floats]) -> Tensors:
         """Fuses and packs the tensors of `Architecture.layer_shapes()`, but for the routed experts."""
         for name, tensor in tensors.items():

@@ -16,7 +16,7 @@ from unmask.training.conversion.damping import dampers
 from unmask.training.conversion.noise import Noise, Sheet
 from unmask.training.corpus import Corpus
 from unmask.training.objective import Figures, Learner, Leg
-from unmask.training.trainer import has_bfloat16
+from unmask.training.precision import has_bfloat16
 
 _SAMPLED_TOKENS = 2048  # that stand in for the part of the vocabulary that a batch never mentions
 _LISTENED_ANSWERS = 6
@@ -124,7 +124,7 @@ class Student(Learner):
         unlisted = np.setdiff1d(np.arange(self._shape.vocabulary), listed, assume_unique=True)
         sample = random.permutation(unlisted)[:_SAMPLED_TOKENS]
         tokens = self._tensor(np.concatenate([listed, sample]))
-        logits = (states @ self._head[tokens].T).float()
+        logits = functional.linear(states, self._head[tokens]).float()
         if len(sample):
             logits[:, len(listed) :] += math.log(len(unlisted) / len(sample))
         column_of = torch.zeros(self._shape.vocabulary, dtype=torch.long, device=self._device)

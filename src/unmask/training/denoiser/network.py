@@ -95,7 +95,7 @@ class Network:
         affinity = affinity.float().masked_fill(batch.guesses < 0, -math.inf)
         gates = (x @ self.weights["gate.choices"].T + functional.pad(affinity, (0, 2))).float().softmax(dim=-1)
 
-        logits = x @ (self._head @ self.weights["output.weight"]).T
+        logits = functional.linear(x, self._head @ self.weights["output.weight"])
         places = self._place[batch.likeliest]
         named = logits.float().log_softmax(dim=-1).gather(-1, places.clamp(min=0)).exp() * (places >= 0)
         copied = ((batch.likeliest[..., None] == batch.guesses[..., None, :]) * gates[..., None, :GUESSES]).sum(-1)
@@ -148,12 +148,12 @@ class Network:
         slots = slots + functional.embedding(lengths, weights["guess.length"]).sum(dim=2)
         slots = slots + batch.guess_chances @ weights["guess.chance"]
         from_memory, from_tokens = weights["path.weight"].split([self.recipe.width, 2 * self.recipe.width], dim=1)
-        slots = slots + torch.cat([tokens, guessed[:, :, 0]], dim=-1) @ from_tokens.T
+        slots = slots + functional.linear(torch.cat([tokens, guessed[:, :, 0]], dim=-1), from_tokens)
 
         refined: list[Tensor] = []
         for x in slots.unbind(dim=1):
             if refined:
-                x = x + layers.unit_rows(refined[-1], self._body.eps) @ from_memory.T
+                x = x + functional.linear(layers.unit_rows(refined[-1], self._body.eps), from_memory)
             for step in range(self.recipe.refinements):
                 x = x + layers.mlp(weights, f"refine.{step}", x, self._body.eps)
             refined.append(x)

@@ -21,7 +21,7 @@ from unmask.training.objective import JUDGED_TOKENS, Figures, Learner, Leg, Obje
 
 class Drafting(Objective):
     file_name = FILE_NAME
-    writing_share = 0.45
+    writing_share = 0.55
     answer_tokens = 256
 
     def __init__(self, runtime: Runtime, start: DenoiserWeights | None) -> None:
