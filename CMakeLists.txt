@@ -20,7 +20,7 @@ endif()
 
 add_library(core STATIC
   csrc/kernels/dispatch.cpp csrc/kernels/portable.cpp
-  csrc/experts.cpp csrc/matrix.cpp csrc/pool.cpp csrc/sampler.cpp csrc/transformer.cpp)
+  csrc/experts.cpp csrc/matrix.cpp csrc/pool.cpp csrc/refiner.cpp csrc/sampler.cpp csrc/transformer.cpp)
 target_include_directories(core PUBLIC csrc)
 # No contraction: a row must round the same way on every path through the code.
 target_compile_options(core PRIVATE ${gcc}-O3 ${gcc}-ffp-contract=off ${gcc}-fno-math-errno)
@@ -46,6 +46,7 @@ endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP csrc/bindings/module.cpp csrc/bindings/transformer.cpp)
+nanobind_add_module(_core NB_STATIC NOMINSIZE NOSTRIP
+  csrc/bindings/module.cpp csrc/bindings/refiner.cpp csrc/bindings/transformer.cpp)
 target_link_libraries(_core PRIVATE core)
 install(TARGETS _core LIBRARY DESTINATION unmask)

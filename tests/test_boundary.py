@@ -85,6 +85,17 @@ def inject(kv=(1, 8), slot=0):
     transformer().inject(np.array([(0, slot, 1, 0, 0, 0)]), zeros(1, dtype=np.int32), zeros(*kv))
 
 
+def refiner(by_length=(3, 4, 8), by_chance=(3, 8), path=24, mlp=8, norm=8, gate=32, shortlist=5):
+    tables, steps = (zeros(*by_length), zeros(*by_chance)), [(zeros(8), matrix(), matrix(inputs=mlp))]
+    ends = (matrix(gate), matrix(), zeros(shortlist, dtype=np.int32))
+    return _core.Refiner(MACHINE, *tables, matrix(inputs=path), steps, zeros(norm), 1, *ends)
+
+
+def refine(slot=8, before=(1, 8), embedded=None, guesses=((7, 3, 0.5),), named=5, memories=(1, 8)):
+    embedded = zeros(*(embedded or (1 + len(guesses), 8)))
+    refiner().refine(zeros(slot), zeros(*before), embedded, [guesses], named, zeros(*memories))
+
+
 def machine(kernels="portable", threads=1):
     _core.Machine(kernels, threads)
 
@@ -145,6 +156,23 @@ FAULTS = {
         "setting": [(-1, 0, 1, 0, 0), (np.nan, 0, 1, 0, 0), (1, -1, 1, 0, 0), (1, 0, 2, 0, 0), (1, 0, 1, 2, 0)],
         "follows": [((0, 0), (0, 0)), ((-1, 0), (5, 0)), ((-1, 0),)],
         "keys": [1],
+    },
+    refiner: {
+        "by_length": [(3, 0, 8), (3, 4, 9)],
+        "by_chance": [(2, 8)],
+        "path": [16],
+        "mlp": [17],
+        "norm": [7],
+        "gate": [64],
+        "shortlist": [0, 33],
+    },
+    refine: {
+        "slot": [7],
+        "before": [(2, 8)],
+        "embedded": [(1, 8), (2, 7)],
+        "guesses": [[(7, 4, 0.5)], [(7, -1, 0.5)], [(7, 1, 0.1)] * 4],
+        "named": [0, 6],
+        "memories": [(1, 9)],
     },
     restrict_to: {"allowed": [4, 6]},
     rank: {"tokens": [(1, 6), (2, 2), (1, 0)], "logprobs": [(1, 3)]},

@@ -95,6 +95,7 @@ struct PyMatrix {
 // An array that is written to must never be a converted copy.
 constexpr auto output(const char* name) { return nb::arg(name).noconvert(); }
 
+void bind_refiner(nb::module_& module);
 void bind_transformer(nb::module_& module);
 
 }  // namespace unmask

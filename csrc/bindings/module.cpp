@@ -142,5 +142,6 @@ NB_MODULE(_core, module) {
            output("stats"))
       .def("rank", rank, "logits"_a, output("tokens"), output("logprobs"));
 
+  bind_refiner(module);
   bind_transformer(module);
 }

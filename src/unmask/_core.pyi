@@ -48,6 +48,30 @@ class Machine:
     ) -> None: ...
     def rank(self, logits: _Floats, tokens: _Indices, logprobs: _Floats) -> None: ...
 
+class Refiner:
+    def __init__(
+        self,
+        machine: Machine,
+        by_length: _Floats,
+        by_chance: _Floats,
+        path: Matrix,
+        steps: Sequence[tuple[_Floats, Matrix, Matrix]],
+        norm: _Floats,
+        eps: float,
+        gate: Matrix,
+        head: Matrix,
+        shortlist: _Indices,
+    ) -> None: ...
+    def refine(
+        self,
+        slot: _Floats,
+        before: _Floats | None,
+        embedded: _Floats,
+        guesses: Sequence[Sequence[tuple[int, int, float]]],
+        named: int,
+        memories: _Floats,
+    ) -> list[dict[int, float]]: ...
+
 class Shape:
     def __init__(
         self,

@@ -1,27 +1,30 @@
-"""Runs a block denoiser on the CPU, whichever backend runs the model. `training.network` is its plain twin.
+"""Runs a block denoiser on the CPU, whichever backend runs the model. `training.denoiser` has its plain twin.
 
 The denoiser is small and its tree search is sequential, so on a GPU it would mostly wait for the host.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from unmask import _core
 from unmask.backends.interface import PAGE, Guess, Row, causal_rows
-from unmask.backends.native.packing import Packer, interleave, matrix_of
+from unmask.backends.native.packing import Packer, interleave
 from unmask.backends.native.stack import Stack
 from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.denoiser import FROM_SHORTLIST, GATES, GUESSES, LENGTH_CLASS, LENGTH_CLASSES, DenoiserWeights
-from unmask.storage import Floats
+from unmask.checkpoint.denoiser import GUESSES, LENGTH_CLASS, LENGTH_CLASSES, DenoiserWeights
+from unmask.storage import Floats, Table
 
-_CANDIDATES = 6  # from the shortlist, per node
+_NAMED = 6  # tokens of the shortlist, for each node
+_EMBEDDINGS_KEPT = 4096
+_EPS = 1e-6
 _ROWS_AT_ONCE = 512
 
 
 def unit_rows(x: Floats) -> Floats:
     """Scales the last axis to a mean square of 1."""
-    return x / np.sqrt(np.square(x).sum(-1, keepdims=True) / x.shape[-1] + 1e-6)
+    return x / np.sqrt(np.square(x).sum(-1, keepdims=True) / x.shape[-1] + _EPS)
 
 
 class NativeDenoiser:
@@ -36,28 +39,16 @@ class NativeDenoiser:
         self._recipe = recipe = weights.recipe
         self.taps, self.block = recipe.taps, recipe.block
         self._machine = machine
-        self._eps = recipe.body.eps
         self._embedding = checkpoint.table("embed.weight")
-        self._shortlist = weights.shortlist
-        tensors = weights.tensors
-        self._small = {name: t for name, t in tensors.items() if t.ndim == 1 or not name.endswith(".weight")}
+        self._named = min(_NAMED, len(weights.shortlist))
+        tensors, packer = weights.tensors, Packer(machine, "int8" if int8 else "float32")
+        self._mean, self._scale = tensors["input.mean"], tensors["input.scale"]
+        self._openings = tensors["block.match"][:, None] + tensors["block.slots"]
+        self._trust, self._gist_norm = tensors["block.trust"], tensors["gist_norm.weight"]
+        self._gist, self._context = (packer.lone(tensors[f"{name}.weight"]) for name in ("gist", "context"))
+        self._embed = _embedder(weights, self._embedding, machine, packer)
+        self._refiner = _refiner(weights, checkpoint.table("head.weight"), machine, packer)
 
-        # The model's own output head, cut to the shortlist and folded into the denoiser's projection.
-        head_rows = checkpoint.table("head.weight")
-        pieces = np.array_split(weights.shortlist, -(-len(weights.shortlist) // _ROWS_AT_ONCE))
-        matrices = {
-            "head": np.concatenate([head_rows[piece.tolist()] @ tensors["output.weight"] for piece in pieces]),
-            "gate": np.concatenate([tensors["gate.weight"], tensors["gate.choices"]]),
-            **{name: tensors[f"{name}.weight"] for name in ("embed", "gist", "context", "path")},
-        }
-        for step in (f"refine.{index}" for index in range(recipe.refinements)):
-            matrices[f"{step}.gate_up"] = interleave([tensors[f"{step}.gate.weight"], tensors[f"{step}.up.weight"]])
-            matrices[f"{step}.down"] = tensors[f"{step}.down.weight"]
-        packer = Packer(machine, "int8" if int8 else "float32")
-        self._matrices = {
-            name: matrix_of(dict(packer.matrix(name, matrix)), name, matrix.shape[1])
-            for name, matrix in matrices.items()
-        }
         body: dict[str, np.ndarray] = {}
         for index in range(recipe.layers):
             own = {name: tensors[f"layers.{index}.{name}"] for name in recipe.body.layer_shapes(index)}
@@ -66,17 +57,18 @@ class NativeDenoiser:
 
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
         inputs = np.concatenate([unit_rows(states), self._embedding[following][:, None]], axis=1)
-        inputs = (inputs - self._small["input.mean"]) * self._small["input.scale"]
-        gists = self._apply("gist", inputs.reshape(len(states), -1), self._recipe.width)
-        context = self._apply("context", gists, self._recipe.layers * 2 * self._recipe.width, norm="gist_norm")
+        inputs = ((inputs - self._mean) * self._scale).reshape(len(states), -1)
+        gists = np.empty((len(states), self._recipe.width), np.float32)
+        context = np.empty((len(states), self._recipe.layers * 2 * self._recipe.width), np.float32)
+        self._machine.multiply(self._gist, inputs, gists)
+        self._machine.multiply(self._context, gists, context, norm=self._gist_norm, eps=_EPS)
         self._body.inject([(pages, causal_rows(following, start))], context)
         return gists[-1]
 
     def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
-        length = LENGTH_CLASS[match]
-        x = gist + self._small["block.slots"] + self._small["block.match"][length]
-        embedded = self._embed(noisy)
-        embedded[1:] *= self._small["block.trust"][length]
+        x = gist + self._openings[LENGTH_CLASS[match]]
+        embedded = np.array([self._embed(token) for token in noisy])
+        embedded[1:] *= self._trust[LENGTH_CLASS[match]]
         x[: len(noisy)] += embedded
 
         skipped = max(0, start - self._recipe.window) // PAGE  # whole pages that lie outside the window
@@ -88,30 +80,11 @@ class NativeDenoiser:
     def refine(
         self, slot: Floats, memories: Floats | None, tokens: Sequence[int], guesses: Sequence[Sequence[Guess]]
     ) -> tuple[Floats, list[dict[int, float]]]:
-        count, width = len(tokens), self._recipe.width
-        padded = [[*own, *[Guess(0, 0, 0)] * (GUESSES - len(own))] for own in guesses]
-        embedded = self._embed([*tokens, *(guess.token for own in guesses for guess in own)])
-        present = np.array([[guess.length > 0 for guess in own] for own in padded])
-        guessed = np.zeros((count, GUESSES, width), np.float32)
-        guessed[present] = embedded[count:]
-
-        lengths = [[rank * LENGTH_CLASSES + LENGTH_CLASS[g.length] for rank, g in enumerate(own)] for own in padded]
-        chances = np.array([[guess.chance for guess in own] for own in padded], np.float32)
-        x = slot + self._small["guess.length"][lengths].sum(axis=1) + np.dot(chances, self._small["guess.chance"])
-        path = [np.zeros_like(x) if memories is None else memories, embedded[:count], guessed[:, 0]]
-        self._machine.multiply(self._matrices["path"], np.concatenate(path, axis=1), x, _core.Emit.ADD)
-        for step in (f"refine.{index}" for index in range(self._recipe.refinements)):
-            inner = self._apply(
-                f"{step}.gate_up", x, self._recipe.refinement_mlp, f"{step}.mlp_norm", _core.Emit.SWIGLU
-            )
-            self._machine.multiply(self._matrices[f"{step}.down"], inner, x, _core.Emit.ADD)
-
-        asked = self._apply("gate", x, width + GATES, norm="norm")
-        gates = asked[:, width:]
-        affinity = (guessed * asked[:, None, :width]).sum(axis=2) / width**0.5
-        gates[:, :GUESSES] = np.where(present, gates[:, :GUESSES] + affinity, -np.inf)
-        gates = np.exp(gates - gates.max(axis=1, keepdims=True))
-        return unit_rows(x), self._candidates(x, gates / gates.sum(axis=1, keepdims=True), guesses)
+        embedded = []
+        for token, own in zip(tokens, guesses, strict=True):
+            embedded += [self._embed(token), *(self._embed(guess.token) for guess in own)]
+        after = np.empty((len(tokens), self._recipe.width), np.float32)
+        return after, self._refiner.refine(slot, memories, np.array(embedded), guesses, self._named, after)
 
     def copy_page(self, source: int, target: int) -> None:
         self._body.copy_page(source, target)
@@ -119,22 +92,40 @@ class NativeDenoiser:
     def empty_pages(self, pages: Sequence[int]) -> None:
         self._body.empty_pages(pages)
 
-    def _candidates(self, x: Floats, gates: Floats, guesses: Sequence[Sequence[Guess]]) -> list[dict[int, float]]:
-        shape = (len(x), min(_CANDIDATES, len(self._shortlist)))
-        places, logprobs = np.empty(shape, np.int32), np.empty(shape, np.float32)
-        self._machine.rank(self._apply("head", x, len(self._shortlist), norm="norm"), places, logprobs)
-        named = (np.exp(logprobs) * gates[:, FROM_SHORTLIST, None]).tolist()
-        candidates = [dict(zip(*own, strict=True)) for own in zip(self._shortlist[places].tolist(), named, strict=True)]
-        for chances, own, copying in zip(candidates, guesses, gates.tolist(), strict=True):
-            for guess, chance in zip(own, copying, strict=False):
-                chances[guess.token] = chances.get(guess.token, 0) + chance
-        return candidates
 
-    def _embed(self, tokens: Sequence[int]) -> Floats:
-        rows = (self._embedding[tokens] - self._small["input.mean"][-1]) * self._small["input.scale"][-1]
-        return self._apply("embed", rows, self._recipe.width)
+def _embedder(
+    weights: DenoiserWeights, table: Table, machine: _core.Machine, packer: Packer
+) -> Callable[[int], Floats]:
+    matrix, width = packer.lone(weights.tensors["embed.weight"]), weights.recipe.width
+    mean, scale = weights.tensors["input.mean"][-1], weights.tensors["input.scale"][-1]
 
-    def _apply(self, matrix: str, x: Floats, width: int, norm: str = "", emit: _core.Emit = _core.Emit.STORE) -> Floats:
-        out = np.empty((len(x), width), np.float32)
-        self._machine.multiply(self._matrices[matrix], x, out, emit, self._small.get(f"{norm}.weight"), self._eps)
-        return out
+    @functools.lru_cache(_EMBEDDINGS_KEPT)
+    def embed(token: int) -> Floats:
+        machine.multiply(matrix, (table[[token]] - mean) * scale, embedded := np.empty((1, width), np.float32))
+        return embedded[0]
+
+    return embed
+
+
+def _refiner(weights: DenoiserWeights, head: Table, machine: _core.Machine, packer: Packer) -> _core.Refiner:
+    tensors = weights.tensors
+
+    def step(name: str) -> tuple[Floats, _core.Matrix, _core.Matrix]:
+        norm, gate, up, down = (tensors[f"{name}.{part}.weight"] for part in ("mlp_norm", "gate", "up", "down"))
+        return norm, packer.lone(interleave([gate, up])), packer.lone(down)
+
+    # The model's own output head, cut to the shortlist and folded into the denoiser's projection.
+    pieces = np.array_split(weights.shortlist, -(-len(weights.shortlist) // _ROWS_AT_ONCE))
+    folded = np.concatenate([head[piece.tolist()] @ tensors["output.weight"] for piece in pieces])
+    return _core.Refiner(
+        machine,
+        by_length=tensors["guess.length"].reshape(GUESSES, LENGTH_CLASSES, -1).take(LENGTH_CLASS, axis=1),
+        by_chance=tensors["guess.chance"],
+        path=packer.lone(tensors["path.weight"]),
+        steps=[step(f"refine.{index}") for index in range(weights.recipe.refinements)],
+        norm=tensors["norm.weight"],
+        eps=_EPS,
+        gate=packer.lone(np.concatenate([tensors["gate.weight"], tensors["gate.choices"]])),
+        head=packer.lone(folded),
+        shortlist=weights.shortlist,
+    )
