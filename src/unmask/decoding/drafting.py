@@ -14,7 +14,10 @@ from unmask.decoding.guide import Guide
 from unmask.decoding.lookup import Lookup, Matches
 from unmask.storage import Floats
 
+MOST_CHILDREN = 8
 _NEGLIGIBLE = 0.02
+_PACE = 0.15  # at which what is usual follows the latest cycles
+_BETWEEN_PASSES = 0.2  # the time of drafting and of the engine, relative to a pass of one row
 _USUAL_BEST_CHILD = 0.75  # a node is expanded if a child with this share of its chance would get a row
 _MEAN_NOISE = 0.5772
 _COPYING = 12  # a match this long is a copy, and how reliable copies are differs from request to request
@@ -46,6 +49,7 @@ class Drafter:
         self._lookup = Lookup(self._text)
         self._favourite: tuple[int, float] | None = None
         self._hits = self._promised = 4.0
+        self._usual_rows, self._usual_tokens = 3.0, 2.0
         self._root_matches: Matches = {}
         self._copied, self._miscopied = 40.0 if prediction else 4.0, 1.0
 
@@ -58,7 +62,7 @@ class Drafter:
         """
         self._text += self._tokens[len(self._text) - self._offset :]
         block, root = self._begin(pages, gist, budget, guide, forced)
-        times = [budget.time(forced + rows) for rows in range(1, max(1, budget.rows - forced) + 1)]
+        prices = self._prices(budget, forced)
         trust = min(1.0, self._hits / self._promised)
 
         frontier, nodes = [root], [root]
@@ -67,18 +71,22 @@ class Drafter:
             children = []
             for parent, chances in zip(frontier, self._expand(frontier, block, forced + depth), strict=True):
                 chances = self._under_sampling(_permitted(chances, parent.guide), len(self._tokens) + depth)
-                if depth == 0:
-                    self._favourite = max(chances.items(), key=lambda item: item[1], default=None)
+                ranked = sorted(chances.items(), key=lambda item: -item[1])[:MOST_CHILDREN]
+                if depth == 0 and ranked:
+                    self._favourite = ranked[0]
                 reach = parent.chance * (trust if parent.guide.forced() is None else 1)
-                for token, chance in chances.items():
+                for token, chance in ranked:
                     if reach * chance > _NEGLIGIBLE and not (after := parent.guide.after(token)).finished:
                         children.append(Node(token, after, parent, reach * chance))
-            nodes = _worthwhile(nodes + children, times)
-            promising = _price(nodes, times) / _USUAL_BEST_CHILD
+            nodes = _worthwhile(nodes + children, prices)
+            # A new node must pay for one more row, or displace the least likely node.
+            promising = min([nodes[-1].chance, *prices[len(nodes) - 1 :][:1]]) / _USUAL_BEST_CHILD
             frontier = [node for node in nodes if node.parent in frontier and node.chance > promising]
             if not frontier:
                 break
         root.parent, self._root_matches = None, root.matches or {}
+        self._usual_rows += _PACE * (len(nodes) - self._usual_rows)
+        self._usual_tokens += _PACE * (sum(node.chance for node in nodes) - self._usual_tokens)
         return nodes
 
     def learn(self, tokens: Sequence[int]) -> None:
@@ -96,6 +104,15 @@ class Drafter:
     @property
     def _copy_chance(self) -> float:
         return self._copied / (self._copied + self._miscopied)
+
+    def _prices(self, budget: Budget, forced: int) -> list[float]:
+        """For each row after the first, the tokens that its time would usually deliver.
+
+        Judging a cycle by its own rate instead would cut sure drafts short, and pad out hopeless ones.
+        """
+        times = [budget.time(rows) for rows in range(forced + 1, max(budget.rows, forced + 1) + 1)]
+        usual = budget.time(round(self._usual_rows)) + _BETWEEN_PASSES * budget.time(1)
+        return [self._usual_tokens / usual * (after - before) for before, after in itertools.pairwise(times)]
 
     def _begin(
         self, pages: Sequence[int], gist: Floats | None, budget: Budget, guide: Guide, forced: int
@@ -171,17 +188,8 @@ def is_crowded(budget: Budget) -> bool:
     return budget.time(3) > 1.45 * budget.time(1)
 
 
-def _worthwhile(nodes: list[Node], times: Sequence[float]) -> list[Node]:
-    """The likeliest nodes, as many as give the most expected tokens per unit of time."""
+def _worthwhile(nodes: list[Node], prices: Sequence[float]) -> list[Node]:
+    """The likeliest nodes, for as long as each is worth its row."""
     nodes.sort(key=lambda node: -node.chance)  # stable, so a parent stays ahead of an equally likely child
-    expected = itertools.accumulate(node.chance for node in nodes)
-    rates = [tokens / time for tokens, time in zip(expected, times, strict=False)]
-    return nodes[: rates.index(max(rates)) + 1]
-
-
-def _price(nodes: Sequence[Node], times: Sequence[float]) -> float:
-    """The chance that a new node needs: to pay for one more row, or to displace the least likely node."""
-    if len(nodes) == len(times):
-        return nodes[-1].chance
-    rate = sum(node.chance for node in nodes) / times[len(nodes) - 1]
-    return min(nodes[-1].chance, rate * (times[len(nodes)] - times[len(nodes) - 1]))
+    paid = itertools.takewhile(lambda offer: offer[0].chance > offer[1], zip(nodes[1:], prices, strict=False))
+    return [nodes[0], *(node for node, _ in paid)]

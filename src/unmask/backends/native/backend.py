@@ -22,7 +22,7 @@ _SKIPPED = -2
 
 # Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
 # Only the AVX2 pair is fitted to timings of these kernels; the others follow from the instructions' throughput.
-_BALANCE = {"avx512-vnni": (16, 4), "avx2": (8, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
+_BALANCE = {"avx512-vnni": (16, 4), "avx2": (6, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
 _INT4_SWEEP = 0.65  # the time to read and expand int4 weights, relative to int8 ones
 
 
@@ -48,19 +48,19 @@ class NativeBackend(Backend):
         packed = packed_model(checkpoint, self.machine, weights)
         self.weight_bytes = sum(tensor.nbytes for tensor in packed.values())
         self._embedding = checkpoint.table("embed.weight")
-        self._stack = Stack(self.machine, architecture, packed, page_count, half=quantised)
+        self.stack = Stack(self.machine, architecture, packed, page_count, half=quantised)
         self._norm = packed["norm.weight"]
         gains = checkpoint.read("norm.weight")
         balance = np.divide(self._norm, gains, out=np.ones_like(gains), where=gains != 0)
         self._head = Head(matrix_of(packed, "head", architecture.hidden), balance)
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
-        self.page_count, self.page_bytes = page_count, self._stack.cache[0].nbytes
+        self.page_count, self.page_bytes = page_count, self.stack.cache[0].nbytes
 
     def run(self, segments: Sequence[Segment]) -> list[Readout]:
         x = self._embedding[[row.token for segment in segments for row in segment.rows]]
         taps = sorted({layer for segment in segments for layer in segment.taps})
         marks = [mark for segment in segments for mark in _marks(segment)]
-        states = self._stack.forward(((segment.pages, segment.rows) for segment in segments), x, taps, marks)
+        states = self.stack.forward(((segment.pages, segment.rows) for segment in segments), x, taps, marks)
         picks = self._read(segments, x)
 
         readouts, row, read = [], 0, 0
@@ -80,14 +80,14 @@ class NativeBackend(Backend):
         self.denoiser = NativeDFlash(dflash, self._embedding, self._head, self.machine, self._weights, self.page_count)
 
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
-        self._stack.move(pages, slots, start)
+        self.stack.move(pages, slots, start)
 
     def empty_pages(self, pages: Sequence[int]) -> None:
         super().empty_pages(pages)
-        self._stack.empty_pages(pages)
+        self.stack.empty_pages(pages)
 
     def _copy_page(self, source: int, target: int) -> None:
-        self._stack.copy_page(source, target)
+        self.stack.copy_page(source, target)
 
     def _read(self, segments: Sequence[Segment], x: Floats) -> list[Pick | None]:
         reads: list[tuple[Segment, Read]] = []
