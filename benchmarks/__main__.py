@@ -1,17 +1,19 @@
 import argparse
-import contextlib
 import datetime
 import json
 import platform
-import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import fidelity, over_http, passes, report
-from benchmarks.servers import UNMASK, serving
+from benchmarks import fidelity
+from benchmarks.speed import chart, cycle, passes, report, strain, turns
+from benchmarks.speed.field import PARTS, PEER, PEERS, Field
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FIRST_ANSWER_PROMPT = 1000
+SAMPLED = {"temperature": 0.75, "top_k": 40, "top_p": 0.95, "min_p": 0.05}  # the filters are the peer's defaults
+HERE = Path(__file__).parent
 
 
 def arguments() -> argparse.Namespace:
@@ -19,70 +21,74 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--denoiser", help="the one that `serve` finds, if left out")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
+    parser.add_argument(
+        "--prompts", type=Path, nargs="+", default=[HERE / "prompts.json", HERE / "speed/rewrites.json"]
+    )
     parser.add_argument("--max-tokens", type=int, default=256)
     parser.add_argument("--peer", type=Path, help="llama-server, built for this CPU")
     parser.add_argument("--gguf", type=Path, help="the same model in Q8_0, for the peer")
-    parser.add_argument("--out", type=Path, default=Path("benchmark.json"))
+    parser.add_argument("--out", type=Path, default=Path("benchmark.json"), help="the chart goes beside it, as SVG")
     args = parser.parse_args()
     if bool(args.peer) != bool(args.gguf):
         parser.error("--peer and --gguf go together")
     return args
 
 
-def measure(args: argparse.Namespace) -> report.Results:
-    workloads: dict[str, list[str]] = json.loads(args.prompts.read_bytes())
+def measure(args: argparse.Namespace, results: report.Results) -> None:
+    workloads = {kind: own for file in args.prompts for kind, own in json.loads(file.read_bytes()).items()}
+    field = Field(args.model, args.denoiser, args.threads, args.peer, args.gguf)
     runtime = Runtime(args.model, Options(backend="native", threads=args.threads, denoiser=args.denoiser))
     encoded = {p: runtime.encode_chat([{"role": "user", "content": p}]) for own in workloads.values() for p in own}
-    text = ([token for tokens in encoded.values() for token in tokens] * 512)[:512]
-    results: report.Results = {
-        "version": FORMAT_VERSION,
-        "date": datetime.date.today().isoformat(),
-        "setup": [platform.platform(), *runtime.describe()],
-        "weights_mb": runtime.backend.weight_bytes / 1e6,
-        "pass_ms": passes.pass_milliseconds(runtime.backend, text),
-    }
+    firsts = [own[0] for own in workloads.values()]
+    text = runtime.tokenizer.encode("\n".join(file.read_text("utf-8") for file in sorted((HERE / "merges").iterdir())))
+    results["setup"] = [platform.platform(), *runtime.describe(), *field.describe_peer()]
+    results["weights_mb"] = runtime.backend.weight_bytes / 1e6
 
-    ours = (*UNMASK, "--model", args.model, "--backend", "native", "--threads", str(args.threads))
-    with contextlib.ExitStack() as stack:
-        full = stack.enter_context(serving(*ours, *(["--denoiser", args.denoiser] if args.denoiser else [])))
-        contenders: over_http.Contenders = {
-            "plain": (full, {"decoding": "plain", "return_token_ids": True}),
-            "context alone": (stack.enter_context(serving(*ours, "--denoiser", "none")), {}),
-            "verified": (full, {}),
-        }
-        if args.peer:
-            flags = ["--threads", str(args.threads), "--ctx-size", "2048", "--parallel", "1", "--cache-ram", "0"]
-            version = subprocess.run([args.peer, "--version"], capture_output=True, text=True, check=True)
-            results["setup"].append(" ".join(["llama-server", *flags, *(version.stdout + version.stderr).split()]))
-            peer = stack.enter_context(serving(str(args.peer), "--model", str(args.gguf), *flags))
-            contenders = {**contenders, "llama.cpp": (peer, {})}
+    _say("Timing passes and cycles")
+    results["passes"] = passes.measure(runtime.backend, text, args.threads)
+    results["cycle_ms"] = cycle.profile(runtime, [encoded[prompt] for prompt in firsts], args.max_tokens)
 
-        over_http.answer_all(contenders, ["Warm up."], max_tokens=16)
-        rounds = {}
+    exchanges, results["workloads"] = [], {}
+    with field.started([*PEERS, *PARTS]) as contenders:
         for kind, prompts in workloads.items():
-            print(f"Timing {kind}", file=sys.stderr)
-            rounds[kind] = over_http.answer_all(contenders, prompts, args.max_tokens)
-        results["workloads"] = {kind: over_http.summarise(own) for kind, own in rounds.items()}
-        readers = {name: contender for name, contender in contenders.items() if name in ("plain", "llama.cpp")}
-        results["reading_tokens_per_s"] = over_http.reading_rates(readers, text)
-        results["second_start_s"] = full.ready_s
-        results["resident_mb"] = full.process.memory_info().rss / 1e6
+            _say(f"Timing {kind}")
+            rounds = turns.answer_all(contenders, prompts, max_tokens=args.max_tokens)
+            results["workloads"][kind] = turns.summarise(rounds)
+            answers = (own["plain"].body["choices"][0]["token_ids"] for own in rounds)
+            exchanges += zip((encoded[prompt] for prompt in prompts), answers, strict=True)
+        readers = {name: contender for name, contender in contenders.items() if name in (PEER, "verified")}
+        results["first_answer_s"] = turns.first_answer_seconds(readers, text[:FIRST_ANSWER_PROMPT])
+        server, _ = contenders["verified"]
+        results["second_start_s"], results["resident_mb"] = server.ready_s, server.process.memory_info().rss / 1e6
 
-    print("Checking the answers", file=sys.stderr)
-    exchanges = [
-        (encoded[prompt], answers["plain"].body["choices"][0]["token_ids"])
-        for kind, prompts in workloads.items()
-        for prompt, answers in zip(prompts, rounds[kind], strict=True)
-    ]
-    results["exactness"] = fidelity.exactness(runtime, [encoded[own[0]] for own in workloads.values()], max_tokens=48)
+    _say("Timing sampled answers")
+    with field.started([*PEERS, "plain", "verified"]) as contenders:
+        mix = [prompt for own in workloads.values() for prompt in own[:3]]
+        rounds = turns.answer_all(contenders, mix, max_tokens=args.max_tokens, **SAMPLED)
+        results["workloads"][f"mix at {SAMPLED['temperature']}"] = turns.summarise(rounds)
+
+    _say("Timing failing drafts and a long context")
+    with field.started(["plain", "verified"], "--prefix-cache-mb", "1024") as contenders:
+        results["failing_drafts"] = strain.failing_drafts(contenders, firsts)
+        results["by_context"] = strain.by_context(contenders, runtime.tokenizer, text)
+
+    _say("Checking the answers")
+    results["exactness"] = fidelity.exactness(runtime, [encoded[prompt] for prompt in firsts], max_tokens=48)
     results["agreement"] = fidelity.agreement(runtime.checkpoint.folder, exchanges)
-    return results | {"figures": report.ratios(results)}
+    results["figures"] = report.ratios(results)
+
+
+def _say(stage: str) -> None:
+    print(stage, file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":
     args = arguments()
-    results = measure(args)
-    args.out.write_text(json.dumps(results, indent=2) + "\n")
+    results: report.Results = {"version": FORMAT_VERSION, "date": datetime.date.today().isoformat()}
+    try:
+        measure(args, results)
+    finally:  # a run is long, so one that fails keeps what it has
+        args.out.write_text(json.dumps(results, indent=2) + "\n")
+    args.out.with_suffix(".svg").write_text(chart.draw(results), "utf-8")
     report.print_tables(results)
-    print(f"Saved {args.out}")
+    print(f"Saved {args.out} and {args.out.with_suffix('.svg')}")

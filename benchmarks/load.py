@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.over_http import Contenders
-from benchmarks.servers import UNMASK, Server, serving
+from benchmarks.servers import UNMASK, Contenders, Server, serving
 from unmask.runtime import DEFAULT_MODEL
 from unmask.text.loops import loops
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +37,13 @@ class Server:
     ready_s: float
 
     def post(self, route: str, **body: Any) -> Timed:
-        """Greedy, and with no help from the prefix cache."""
+        """Unless `body` says otherwise: greedy, and with no help from the prefix cache."""
         began = time.perf_counter()
         response = self.client.post(route, json={"temperature": 0, "cache_prompt": False, **body})
         return Timed(time.perf_counter() - began, response.raise_for_status().json())
+
+
+Contenders = Mapping[str, tuple[Server, dict[str, Any]]]  # each one's server and extra request fields
 
 
 @contextlib.contextmanager

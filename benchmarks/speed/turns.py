@@ -4,25 +4,25 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks.servers import Server, Timed
+from benchmarks.servers import Contenders, Timed
 from unmask.text.loops import loops
 
-Contenders = Mapping[str, tuple[Server, dict[str, Any]]]  # each one's server and extra request fields
+Round = Mapping[str, Timed]  # each contender's answer to one prompt
 
 
-def answer_all(contenders: Contenders, prompts: Sequence[str], max_tokens: int) -> list[dict[str, Timed]]:
-    names, rounds = list(contenders), []
+def answer_all(contenders: Contenders, prompts: Sequence[str], **settings: Any) -> list[Round]:
+    names, rounds = list(contenders), list[Round]()
     for turn, prompt in enumerate(prompts):
         answers = {}
+        request = {"messages": [{"role": "user", "content": prompt}], "seed": turn, **settings}
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             server, fields = contenders[name]
-            messages = [{"role": "user", "content": prompt}]
-            answers[name] = server.post("/v1/chat/completions", messages=messages, max_tokens=max_tokens, **fields)
-        rounds.append(answers)
+            answers[name] = server.post("/v1/chat/completions", **request, **fields)
+        rounds.append({name: answers[name] for name in names})
     return rounds
 
 
-def summarise(rounds: Sequence[dict[str, Timed]]) -> dict[str, Any]:
+def summarise(rounds: Sequence[Round]) -> dict[str, Any]:
     """Delivered tokens over wall time. A prompt is dropped for all if any of its answers loops."""
     kept = [answers for answers in rounds if not any(loops(answer.text) for answer in answers.values())]
     if not kept:
@@ -41,10 +41,10 @@ def summarise(rounds: Sequence[dict[str, Timed]]) -> dict[str, Any]:
     }
 
 
-def reading_rates(contenders: Contenders, tokens: Sequence[int], repeats: int = 11) -> dict[str, float]:
-    """Prompt tokens over the median time of a request that asks for one token."""
+def first_answer_seconds(contenders: Contenders, tokens: Sequence[int], repeats: int = 7) -> dict[str, float]:
+    """The median time of a request that asks for one token."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, (server, fields) in contenders.items():
             seconds[name].append(server.post("/v1/completions", prompt=tokens, max_tokens=1, **fields).seconds)
-    return {name: len(tokens) / statistics.median(own) for name, own in seconds.items()}
+    return {name: statistics.median(own) for name, own in seconds.items()}

@@ -1,0 +1,39 @@
+"""The README's chart: for each workload, the peer at its best, our kernels alone, and parallel decoding."""
+
+from html import escape
+
+from benchmarks.speed.report import Results, best_peer
+
+_SERIES = {"llama.cpp at its best setting": "#8c959f", "unmask, one token a pass": "#8db8ec", "unmask": "#0b5cc4"}
+_WIDTH, _LEFT, _LONGEST, _TOP, _BAR, _GAP = 760, 110, 540, 68, 17, 14
+
+
+def draw(results: Results) -> str:
+    """An SVG. Bars start at zero and share one scale."""
+    groups = {}
+    for kind, workload in results["workloads"].items():
+        rates = workload["tokens_per_s"]
+        groups[kind] = (best_peer(rates), rates["plain"], rates["verified"])
+    scale = _LONGEST / max(rate or 0 for rates in groups.values() for rate in rates)
+
+    shapes = [_text(16, 24, "Tokens a second over whole requests", 'font-weight="600" font-size="15"')]
+    for index, (name, colour) in enumerate(_SERIES.items()):
+        x = _LEFT + 215 * index
+        shapes += [f'<rect x="{x}" y="40" width="12" height="12" fill="{colour}"/>', _text(x + 18, 51, name)]
+    y = _TOP
+    for kind, rates in groups.items():
+        shapes.append(_text(_LEFT - 10, y + 1.75 * _BAR, kind.capitalize(), 'text-anchor="end"'))
+        for index, (rate, colour) in enumerate(zip(rates, _SERIES.values(), strict=True)):
+            if rate:
+                label = f"{rate:.0f}" + (f" ({rate / rates[0]:.1f}x)" if index and rates[0] else "")
+                shapes.append(f'<rect x="{_LEFT}" y="{y}" width="{rate * scale:.1f}" height="15" fill="{colour}"/>')
+                shapes.append(_text(_LEFT + rate * scale + 6, y + 12, label))
+            y += _BAR
+        y += _GAP
+    style = 'font-family="system-ui, sans-serif" font-size="13" fill="#1f2328"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" viewBox="0 0 {_WIDTH} {y}" {style}>'
+    return "\n".join([opening, f'<rect width="{_WIDTH}" height="{y}" rx="6" fill="#fff"/>', *shapes, "</svg>\n"])
+
+
+def _text(x: float, y: float, text: str, style: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {style}>{escape(text)}</text>'

@@ -1,0 +1,58 @@
+"""Where the time of a `verified` cycle goes: draft, check, take."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+from unmask.backends.native.backend import NativeBackend
+from unmask.decoding.drafting import Drafter
+from unmask.model import Model
+from unmask.runtime import Runtime
+
+
+class _Stopwatch:
+    """Charges the time of a call to its part, less that of the timed calls within it."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._within = 0.0
+
+    def timing(self, part: str, call: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*args: Any) -> Any:
+            before, began = self._within, time.perf_counter()
+            result = call(*args)
+            took = time.perf_counter() - began
+            self.seconds[part] = self.seconds.get(part, 0) + took - (self._within - before)
+            self._within = before + took
+            return result
+
+        return timed
+
+
+def profile(runtime: Runtime, prompts: Sequence[list[int]], max_tokens: int) -> dict[str, float]:
+    """Milliseconds, as means over all cycles. Prompts are cached first, so that reading is no part of it."""
+    backend, model, watch = runtime.backend, Model(runtime), _Stopwatch()
+    assert isinstance(backend, NativeBackend)
+    parts = [
+        (backend.stack, "forward", "the model's layers"),
+        (backend, "logits", "the model's head"),
+        (backend, "run", "embedding and sampling"),
+        (Drafter, "draft", "lookup and tree"),
+    ]
+    if backend.denoiser:
+        parts += [(backend.denoiser, name, "the denoiser's block") for name in ("observe", "denoise")]
+        parts += [(backend.denoiser, "refine", "the denoiser's head")]
+
+    total, cycles = 0.0, 0
+    for prompt in prompts:
+        model.complete(prompt, max_tokens=1)
+        with contextlib.ExitStack() as patches:
+            for owner, name, part in parts:
+                patches.enter_context(mock.patch.object(owner, name, watch.timing(part, getattr(owner, name))))
+            began = time.perf_counter()
+            cycles += 1 + model.complete(prompt, max_tokens=max_tokens, temperature=0).timings.forward_passes
+            total += time.perf_counter() - began
+    seconds = watch.seconds | {"engine and text": total - sum(watch.seconds.values())}
+    return {part: 1000 * own / cycles for part, own in seconds.items()}
