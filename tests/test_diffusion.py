@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from golden import FOLDER
 
-from unmask.asking import Script, prompted
+from unmask.answering.asking import Script, prompted
 from unmask.backends.interface import Pick, Readout
 from unmask.decoding.diffusion.commit import counts, within_entropy
 from unmask.errors import RequestError

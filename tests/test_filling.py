@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 from golden import FOLDER
 
-from unmask import filling
+from unmask.answering import filling
 from unmask.backends.interface import Pick, Readout
 from unmask.errors import RequestError
 from unmask.model import Model, Stream

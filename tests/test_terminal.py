@@ -13,8 +13,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyte
 import pytest
+import typer
 
 from benchmarks.servers import UNMASK, serving
+from unmask.cli import app
+from unmask.runtime import Options
 
 ASK = ("--max-tokens", 40, "--seed", 3)
 ESCAPES = "a\x1b[2Jb\x1b]0;title\x07c\x9b31md\re"
@@ -154,6 +157,12 @@ def test_a_pipe_that_stays_silent_does_not_hold_up_a_prompt(remote, command):
     reading, writing = os.pipe()
     with os.fdopen(reading) as stdin, os.fdopen(writing, "w"):
         assert "40 tokens" in command("run", "Hello", *remote, *ASK, stdin=stdin).stderr
+
+
+@pytest.mark.parametrize("name", ["run", "chat", "serve"])
+def test_every_command_that_answers_takes_every_option_of_the_model(name):
+    taken = {option.name for option in typer.main.get_command(app).commands[name].params}
+    assert set(Options.model_fields) - taken == (set() if name == "serve" else {"prefix_cache_mb"})
 
 
 def test_faults_get_one_sentence(remote):

@@ -242,6 +242,14 @@ def test_gemma_obeys_a_grammar_and_repeats_itself_at_temperature_zero(gemma):
     assert first == second
 
 
+def test_gemma_says_which_sampling_settings_it_leaves_unapplied(gemma):
+    settings = {"max_tokens": 1, "diffusion": {"steps_per_block": 1}}
+    assert gemma[1].chat("Hi", top_k=-1, **settings).warning is None
+    assert re.findall(r"(\w+) is not applied", gemma[1].chat("Hi", top_p=0.5, temperature=0, **settings).warning) == [
+        "top_p"
+    ]
+
+
 def test_effort_tightens_gemmas_entropy_bound_unless_that_is_given(gemma):
     architecture, efforts = gemma[1]._runtime.checkpoint.architecture, ("instant", "low", None, "high")
     bounds = [Renoising.of(architecture, None, effort).entropy_bound for effort in efforts]

@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from unmask import chatting, editing, filling
-from unmask.choices import Choices
+from unmask import editing
+from unmask.answering import chatting, filling
+from unmask.answering.choices import Choices
 from unmask.reply import Chunk, Reply, Start
 from unmask.request import Conversation, Prompt, Settings, parse
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime

@@ -19,6 +19,7 @@ FORMAT_VERSION = "1"
 FILE_NAME = "converted.safetensors"
 MOST_BLOCK, MOST_RANK = 64, 1024
 _FORMAT = "unmask-converted"
+_BUNDLED = Path(__file__).parent.parent / "models"
 _REMEDY = "copy it again, or make a new one with `unmask convert`"
 _TABLES = ("embed.weight", "head.weight")
 
@@ -122,10 +123,11 @@ class _LongerTable(Table):
 
 
 def find_converted(source: str | Path) -> Path | None:
-    """The file in a folder that `unmask convert` made."""
-    if hub.is_folder(source) and (path := Path(source).expanduser() / FILE_NAME).exists():
-        return path
-    return None
+    """The file in a folder that `unmask convert` made, or that of a bundled model."""
+    if hub.is_folder(source):
+        path = Path(source).expanduser() / FILE_NAME
+        return path if path.exists() else None
+    return next((path for path in _BUNDLED.glob(f"*/{FILE_NAME}") if path.parent.name == source), None)
 
 
 def open_checkpoint(

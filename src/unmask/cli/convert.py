@@ -25,7 +25,7 @@ def convert(
     rank: Annotated[int | None, Option(min=1, max=MOST_RANK, help=f"Of the adapters; {_RANK} if left out.")] = None,
     all_weights: Annotated[bool, Option("--all-weights", help="Train the layers whole, not adapters.")] = False,
     start: Annotated[
-        str | None, Option("--from", metavar="FOLDER", help="A conversion of this model to improve.")
+        str | None, Option("--from", metavar="NAME_OR_FOLDER", help="A conversion of this model to improve.")
     ] = None,
     overwrite: training.OverwriteOption = False,
     weights: options.WeightsOption = None,

@@ -97,6 +97,10 @@ class Decoder(ABC):
     def take(self, segment: Segment, readout: Readout) -> None:
         """Settles whatever the planned segment's readout decides."""
 
+    def warnings(self) -> list[str]:
+        """About settings that the request named, and that this way of decoding cannot apply."""
+        return []
+
     def draft(self) -> Sequence[Place]:
         """The places after the settled text, once a step has been planned."""
         return ()

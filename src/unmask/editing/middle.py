@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from unmask import filling
-from unmask.asking import Script, prompted
+from unmask.answering import filling
+from unmask.answering.asking import Script, prompted
 from unmask.editing import defaults
 from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, newline_of, opening, question, unix
 from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of

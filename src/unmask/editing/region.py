@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from unmask.asking import prompted
+from unmask.answering.asking import prompted
 from unmask.editing import defaults
 from unmask.editing.changes import described, renaming
 from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, question, unix

@@ -4,8 +4,8 @@ import textwrap
 import time
 from collections.abc import Sequence
 
-from unmask.asking import prompted
-from unmask.choices import Choices
+from unmask.answering.asking import prompted
+from unmask.answering.choices import Choices
 from unmask.editing import defaults
 from unmask.editing.context import opening, unix
 from unmask.editing.merging import Doubt, Merge, merge

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from unmask.choices import Choices
+from unmask.answering.choices import Choices
 from unmask.reply import Start
 from unmask.server import faults, lingering
 from unmask.server.ledger import report_of

@@ -5,7 +5,7 @@ from typing import ClassVar
 from fastapi import FastAPI
 from pydantic import ConfigDict
 
-from unmask import filling
+from unmask.answering import filling
 from unmask.runtime import Runtime
 from unmask.server.intake import generating
 from unmask.server.wire import Body

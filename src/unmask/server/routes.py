@@ -7,7 +7,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, field_validator, model_validator
 
-from unmask import chatting, editing, filling
+from unmask import editing
+from unmask.answering import chatting, filling
 from unmask.errors import RequestError
 from unmask.reply import Start
 from unmask.request import Conversation, Fields, Json, Text, TextOrTokens

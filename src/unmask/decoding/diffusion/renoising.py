@@ -133,6 +133,11 @@ class RenoisingDecoder(Decoder):
         if (stable and sure) or self._step >= sampler.max_denoising_steps:
             self._settle(likeliest)
 
+    def warnings(self) -> list[str]:
+        given = (name for name in ("temperature", "top_p", "top_k", "min_p") if name in self.task.given)
+        unapplied = (name for name in given if getattr(self.task.sampling, name) not in (0, 1))
+        return [f"{name} is not applied: this model follows its own schedule of temperatures." for name in unapplied]
+
     def draft(self) -> list[Place]:
         picks = map(self._kept.get, range(len(self.tokens), min(self._places.stop, self.end)))
         return [Place(pick.token, confidence(pick)) if pick else Place(None) for pick in picks]

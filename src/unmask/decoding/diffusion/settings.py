@@ -94,6 +94,8 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
         raise refusal(rules[1], f"is another commit rule than {rules[0]}; give only one of them")
     if effort and not rules:
         given["threshold"] = _THRESHOLD_AT_EFFORT[effort]
+        if effort == "instant" and preset.threshold:  # never slower than no effort at all
+            given["threshold"] = min(given["threshold"], preset.threshold)
     if "threshold" in given:
         preset = replace(preset, score="confidence")
     elif rules:

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Discriminator, Field, Tag, field_validator, model_validator
 
-from unmask.asking import prompted
+from unmask.answering.asking import prompted
+from unmask.answering.frames import MASK
+from unmask.answering.generation import Generation
 from unmask.decoding.decoder import Task
 from unmask.decoding.diffusion.gaps import Cell, Gap, GapDecoder, State
 from unmask.decoding.diffusion.settings import parts_for, refusal
 from unmask.errors import RequestError
-from unmask.frames import MASK
-from unmask.generation import Generation
 from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Wake
 from unmask.request import Fields, Settings, Text
 from unmask.runtime import Runtime
@@ -125,7 +125,8 @@ class _Text:
     def __init__(self, runtime: Runtime, given: Sequence[str], lengths: Sequence[tuple[int, int]], param: str) -> None:
         model, tokenizer = runtime.backend.architecture.diffusion, runtime.tokenizer
         if model is None or not can_fill(runtime):
-            message = f"{runtime.checkpoint.name} does not see past a gap; to fill one, use LLaDA, Dream or RoBERTa."
+            remedy = "to fill one, use smol-diffusion, RoBERTa, LLaDA or Dream"
+            message = f"{runtime.checkpoint.name} does not see past a gap; {remedy}."
             raise RequestError(message, "model", "unsupported_endpoint")
         self._runtime, self._model, self._given = runtime, model, given
         if sum(map(len, given)) > runtime.context * tokenizer.longest_token:

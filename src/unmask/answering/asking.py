@@ -5,12 +5,12 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from unmask.answering.generation import Generation
 from unmask.backends.interface import Image, Sampling
 from unmask.decoding.choose import open_decoder
 from unmask.decoding.decoder import Decoder, Task
 from unmask.decoding.guide import Guide
 from unmask.errors import RequestError
-from unmask.generation import Generation
 from unmask.reply import Wake
 from unmask.request import Settings
 from unmask.runtime import Runtime
@@ -66,7 +66,7 @@ def prompted(
     if not all(0 <= token < runtime.vocabulary.size for token in settings.logit_bias):
         message = f"logit_bias names an unknown token; use ids from 0 to {runtime.vocabulary.size - 1}."
         raise RequestError(message, "logit_bias")
-    warnings = [*warnings, *script.warnings, *_unapplied(runtime, settings, script, decoding)]
+    warnings = [*warnings, *script.warnings, *_unapplied(settings, script, decoding)]
     stops = [] if script.strict else [stop for stop in settings.stop if stop]
     end_tokens = frozenset() if settings.ignore_eos and not script.grammar else tokenizer.end_tokens | set(ends)
 
@@ -107,6 +107,7 @@ def prompted(
         return open_decoder(decoding, task, runtime.backend, settings.diffusion, settings.reasoning_effort)
 
     ready = [next_decoder() for _ in range(settings.n)]
+    warnings += ready[0].warnings()
 
     def start(wake: Wake) -> Generation:
         transcript = Transcript(
@@ -131,17 +132,13 @@ def prompted(
     return start
 
 
-def _unapplied(runtime: Runtime, settings: Settings, script: Script, decoding: str) -> Iterator[str]:
+def _unapplied(settings: Settings, script: Script, decoding: str) -> Iterator[str]:
     if any(settings.stop) and script.strict:
         yield "stop is not applied: it could cut the answer short of its format."
     if settings.ignore_eos and script.grammar:
         yield "ignore_eos is not applied: the format decides where the answer ends."
     if settings.prediction and decoding != "verified":
         yield f"prediction is not applied: {decoding} decoding checks no drafts."
-    if (family := runtime.checkpoint.architecture.diffusion) and family.mask is None:
-        for name in ("temperature", "top_p", "top_k", "min_p"):
-            if name in settings.model_fields_set and getattr(settings, name) not in (-1, 0, 1):
-                yield f"{name} is not applied: this model follows its own schedule of temperatures."
 
 
 def _script_for_raw_text(runtime: Runtime, settings: Settings, diffusion: bool) -> Script:

@@ -4,9 +4,9 @@ import dataclasses
 import json
 from collections.abc import Callable, Sequence
 
-from unmask.asking import Script, prompted
+from unmask.answering.asking import Script, prompted
+from unmask.answering.generation import Generation
 from unmask.errors import RequestError
-from unmask.generation import Generation
 from unmask.reply import Chunk, Reply, Running, Start, Wake
 from unmask.request import Json, Message, Settings
 from unmask.runtime import Runtime

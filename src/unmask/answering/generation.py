@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from unmask.answering.frames import Frames
 from unmask.backends.interface import Pick
 from unmask.decoding.decoder import Decoder, Settled
 from unmask.engine import Job
-from unmask.frames import Frames
 from unmask.reply import Chunk, FinishReason, Logprob, Reply, Timings, ToolCall, Usage, Wake
 from unmask.text.calls import CallPiece
 from unmask.text.transcript import Transcript
