@@ -21,7 +21,7 @@ from unmask.training.precision import has_bfloat16
 _SAMPLED_TOKENS = 2048  # that stand in for the part of the vocabulary that a batch never mentions
 _LISTENED_ANSWERS = 6
 # A step moves a tensor in proportion to its own size, so that one learning rate suits every model.
-_UNITS = {"mask": 8, "inward": 1, "outward": 8, "matrix": 0.5, "vector": 0.1}
+_UNITS = {"mask": 8, "inward": 0.5, "outward": 4, "matrix": 0.5, "vector": 0.1}
 
 
 class Student(Learner):
