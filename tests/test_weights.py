@@ -13,6 +13,7 @@ import tiny
 from unmask import system
 from unmask.backends.choose import admit
 from unmask.backends.interface import Read, Segment, block_rows, causal_rows
+from unmask.backends.memory import Footprint
 from unmask.checkpoint import Checkpoint
 from unmask.errors import UnmaskError
 
@@ -122,6 +123,16 @@ def test_int4_is_picked_only_if_int8_would_not_fit_and_says_so(open_runtime, mon
     monkeypatch.setattr("unmask.backends.memory.packed_bytes", lambda _, weights: int(sizes[weights]))
     monkeypatch.setattr(system, "memory_bytes", lambda: 8 * GB)
     assert "int4, 2 threads), as int8 would not fit well in 8.0 GB" in open_runtime().describe()[0]
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_dflash_denoiser_needs_memory_too(backend, open_runtime, monkeypatch):
+    target, draft = (golden.FOLDER / "dflash" / name for name in ("target", "draft"))
+    alone = Footprint.of(Checkpoint(target).architecture, "float32", backend == "native", None)
+    monkeypatch.setattr(system, "memory_bytes", alone.needs)
+    assert 0 < open_runtime(target, backend=backend, weights="float32").context <= 512
+    with pytest.raises(UnmaskError, match="float32 weights and its denoiser"):
+        open_runtime(target, backend=backend, weights="float32", denoiser=draft)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs locks on folders")

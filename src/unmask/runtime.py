@@ -53,7 +53,7 @@ class Runtime:
             raise UnmaskError(f"{checkpoint.name} has a context of {limit} tokens; ask for no more than that.")
         wanted = options.context or limit
         self.backend = open_backend(
-            checkpoint, options.backend, options.device, options.weights, options.threads, wanted
+            checkpoint, options.backend, options.device, options.weights, options.threads, wanted, self.denoiser_path
         )
         self.context = min(wanted, (self.backend.page_count - SPARE_PAGES) * PAGE)
         if options.context and self.context < options.context:
@@ -91,8 +91,12 @@ class Runtime:
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """`messages` and `variables` are as the chat template takes them."""
-        self._refuse_oversized(len(str(variables)) + sum(len(message["content"]) for message in messages), "messages")
-        return self.checked(self.tokenizer.encode_chat(messages, **variables), "messages")
+        try:
+            size = sum(len(message["content"]) + len(str(message.get("tool_calls", ""))) for message in messages)
+            self._refuse_oversized(size + len(str(variables)), "messages")
+            return self.checked(self.tokenizer.encode_chat(messages, **variables), "messages")
+        except RecursionError:
+            raise RequestError("A tool or an earlier call is nested too deeply; flatten it.", "messages") from None
 
     def encode_prompt(self, prompt: str | Sequence[int]) -> list[int]:
         if isinstance(prompt, str):

@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import shutil
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from unmask import _core, system
 from unmask.backends.interface import PAGE, Backend, pages_for
@@ -29,19 +29,15 @@ def require_torch(purpose: str) -> None:
         raise UnmaskError(f"{purpose} needs PyTorch; install it with `pip install torch`.")
 
 
+class _Plan(NamedTuple):
+    device: str | None  # None for the native backend
+    memory: int
+    footprint: Footprint
+
+
 def admit(architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None) -> None:
     """Refuses, from its config alone, a model that these options cannot run on this machine."""
-    if _backend_name(architecture, name, device, weights) == "native":
-        _native_footprint(architecture, weights)
-        return
-    cuda = importlib.import_module("torch").cuda
-    device = device or ("cuda" if cuda.is_available() else "cpu")
-    memory, place = system.memory_bytes(), "this machine"
-    if device.startswith("cuda"):
-        with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
-            memory, place = cuda.get_device_properties(device).total_memory, "the GPU"
-    choices = [Footprint.of(architecture, kind, native=False) for kind in _WEIGHT_TYPES["torch"]]
-    fitting(choices, weights or ("float32" if device == "cpu" else "bfloat16"), memory, place)
+    _plan(architecture, name, device, weights, None)
 
 
 def open_backend(
@@ -51,21 +47,23 @@ def open_backend(
     weights: WeightType | None,
     threads: int,
     context: int,
+    denoiser: Path | None,
 ) -> Backend:
-    architecture = checkpoint.architecture
+    """Leaves room for the denoiser, if that is a DFlash one. Those of our own format are too small to count."""
+    dflash = DFlash(denoiser, checkpoint) if denoiser and is_dflash(denoiser) else None
+    device, memory, footprint = _plan(checkpoint.architecture, name, device, weights, dflash)
 
-    def page_count(memory: int, element_bytes: int) -> int:
-        page_bytes = PAGE * architecture.cached_per_token * element_bytes
-        return max(SPARE_PAGES + 1, min(memory // page_bytes, _MOST_CONTEXTS * (pages_for(context) + SPARE_PAGES)))
+    def page_count(free_on_gpu: int | None) -> int:
+        room = footprint.cache_bytes(memory) if free_on_gpu is None else (free_on_gpu - footprint.denoiser) // 2
+        most = _MOST_CONTEXTS * (pages_for(context) + SPARE_PAGES)
+        return max(SPARE_PAGES + 1, min(room // (PAGE * footprint.per_token), most))
 
-    if _backend_name(architecture, name, device, weights) == "torch":
+    if device:
         from unmask.backends.torch import open_torch
 
-        return open_torch(checkpoint, device, weights, threads, page_count)
+        return open_torch(checkpoint, device, footprint.weights, threads, page_count)
 
-    memory, footprint = system.memory_bytes(), _native_footprint(architecture, weights)
-    pages = page_count(footprint.cache_bytes(memory), footprint.element)
-    backend = NativeBackend(checkpoint, footprint.weights, threads, pages)
+    backend = NativeBackend(checkpoint, footprint.weights, threads, page_count(None))
     if weights is None and footprint.weights == "int4":
         backend.description += f", as int8 would not fit well in {gigabytes(memory)}"
     return backend
@@ -96,9 +94,22 @@ def _backend_name(architecture: Architecture, name: BackendName, device: str | N
     return name
 
 
-def _native_footprint(architecture: Architecture, weights: str | None) -> Footprint:
-    choices = [Footprint.of(architecture, kind, native=True) for kind in (weights or "int8", "int4")]
-    return fitting(choices, weights, system.memory_bytes(), "this machine")
+def _plan(
+    architecture: Architecture, name: BackendName, device: str | None, weights: str | None, dflash: DFlash | None
+) -> _Plan:
+    memory, place = system.memory_bytes(), "this machine"
+    if _backend_name(architecture, name, device, weights) == "native":
+        choices = [Footprint.of(architecture, kind, native=True, dflash=dflash) for kind in (weights or "int8", "int4")]
+        return _Plan(None, memory, fitting(choices, weights, memory, place))
+
+    cuda = importlib.import_module("torch").cuda
+    device = device or ("cuda" if cuda.is_available() else "cpu")
+    if device.startswith("cuda"):
+        with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
+            memory, place = cuda.get_device_properties(device).total_memory, "the GPU"
+    choices = [Footprint.of(architecture, kind, native=False, dflash=dflash) for kind in _WEIGHT_TYPES["torch"]]
+    weights = weights or ("float32" if device.startswith("cpu") else "bfloat16")
+    return _Plan(device, memory, fitting(choices, weights, memory, place))
 
 
 def _has_cuda() -> bool:

@@ -1,9 +1,10 @@
 """Whether a model fits in memory, in which type of weights, and with how much KV cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unmask.backends.native.packed_model import packed_bytes
 from unmask.checkpoint import Architecture
+from unmask.checkpoint.dflash import DFlash
 from unmask.errors import UnmaskError
 
 _PROGRAM_BYTES = 200_000_000
@@ -12,21 +13,30 @@ _LEAST_CONTEXT = 512
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a model takes with one type of weights."""
+    """What a model, and its DFlash denoiser if it has one, take with one type of weights."""
 
     weights: str
     fixed: int  # the weights, the program, and room for a pass
-    element: int  # bytes of a cached number
+    denoiser: int  # its weights' share of that
     per_token: int
 
     @classmethod
-    def of(cls, architecture: Architecture, weights: str, native: bool) -> "Footprint":
+    def of(cls, architecture: Architecture, weights: str, native: bool, dflash: DFlash | None) -> "Footprint":
         element = 4 if weights == "float32" else 2
         # Only the torch backend holds the embedding table. The models that transformers runs share it with the head.
         table = 0 if architecture.transformers_class else architecture.vocabulary * architecture.hidden
         size = packed_bytes(architecture, weights) if native else element * (architecture.weight_count + table)
-        fixed = size + size // 8 + _PROGRAM_BYTES
-        return cls(weights, fixed, element, element * architecture.cached_per_token)
+        denoiser, cached = 0, architecture.cached_per_token
+        if dflash:
+            body = replace(dflash.architecture, vocabulary=0)  # it borrows the model's embedding and head
+            fuse = len(dflash.taps) * body.hidden**2
+            if native:  # which keeps a second copy of the keys' and values' weights, and neither that nor fuse in int4
+                finer = fuse + body.cached_per_token * body.hidden
+                denoiser = packed_bytes(body, weights) + finer * (4 if weights == "float32" else 1)
+            else:
+                denoiser = element * (body.weight_count + fuse)
+            size, cached = size + denoiser, cached + body.cached_per_token
+        return cls(weights, size + size // 8 + _PROGRAM_BYTES, denoiser, element * cached)
 
     def needs(self) -> int:
         return self.fixed + _LEAST_CONTEXT * self.per_token
@@ -45,9 +55,10 @@ def fitting(choices: list[Footprint], asked: str | None, memory: int, place: str
         chosen = next((choice for choice in choices if max(choice.needs(), choice.fixed * 4 // 3) <= memory), smallest)
     if chosen.needs() <= memory:
         return chosen
-    remedy = f"use {smallest.weights} weights" if smallest.needs() <= memory else "choose a smaller model"
+    beside, less = (" and its denoiser", "name no denoiser") if chosen.denoiser else ("", "choose a smaller model")
+    remedy = f"use {smallest.weights} weights" if smallest.needs() <= memory else less
     raise UnmaskError(
-        f"This model needs {gigabytes(chosen.needs())} with {chosen.weights} weights, "
+        f"This model needs {gigabytes(chosen.needs())} with {chosen.weights} weights{beside}, "
         f"and {place} has {gigabytes(memory)}; {remedy}."
     )
 

@@ -7,12 +7,10 @@ from unmask.backends.interface import Backend
 from unmask.checkpoint import Checkpoint
 from unmask.errors import UnmaskError
 
-PageCount = Callable[[int, int], int]  # from the memory that is free for the cache, and an element's size
+PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
 
 
-def open_torch(
-    checkpoint: Checkpoint, device: str | None, weights: str | None, threads: int, page_count: PageCount
-) -> Backend:
+def open_torch(checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount) -> Backend:
     """Imports only what the checkpoint needs: transformers takes seconds."""
     architecture, arguments = checkpoint.architecture, (checkpoint, device, weights, threads, page_count)
     if architecture.transformers_class is None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from unmask import system
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import PAGE, Backend, Pick, Segment
 from unmask.backends.torch import PageCount
@@ -20,25 +19,20 @@ LOGIT_ROWS = 128  # logits exist for this many rows at a time
 
 
 class DeviceBackend(Backend):
-    def __init__(
-        self, checkpoint: Checkpoint, device: str | None, weights: str | None, threads: int, page_count: PageCount
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount) -> None:
         torch.set_num_threads(threads)
         self.architecture = shape = checkpoint.architecture
-        self.device = _usable(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = _usable(device)
         on_cpu = self.device.type == "cpu"
-        weights = weights or ("float32" if on_cpu else "bfloat16")
         self.dtype: torch.dtype = getattr(torch, weights)
         self.description = f"torch ({self.device}, {weights})"
         self.cost = PassCost.of(shape, free_rows=8 if on_cpu else 128, attention=1, cache_bytes=1)
         with self._fitting(checkpoint.name):
             self.weight_bytes = self._load(checkpoint)
-
-        on_cuda = self.device.type == "cuda"
-        free = torch.cuda.mem_get_info(self.device)[0] // 2 if on_cuda else system.memory_bytes() // 4
-        self.page_count = page_count(free, self.dtype.itemsize)
+            on_cuda = self.device.type == "cuda"
+            self.page_count = page_count(torch.cuda.mem_get_info(self.device)[0] if on_cuda else None)
+            self._caches = [self.new_cache(*size) for size in self._cache_sizes()]
         self.page_bytes = PAGE * shape.cached_per_token * self.dtype.itemsize
-        self._caches = [self.new_cache(*size) for size in self._cache_sizes()]
 
     @abstractmethod
     def _load(self, checkpoint: Checkpoint) -> int:
