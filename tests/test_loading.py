@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -17,6 +18,7 @@ import unmask
 from unmask import system
 from unmask.checkpoint import Checkpoint
 from unmask.checkpoint.denoiser import trained_folder
+from unmask.storage import replacing
 
 
 def assert_one_sentence(done, *words):
@@ -100,13 +102,30 @@ def test_a_full_disk_leaves_no_half_written_cache(command, model_folder, tmp_pat
     assert command(*arguments, env=env).returncode == 0
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pipes and links")
+def test_writing_a_file_harms_nothing_else(tmp_path):
+    for name in ("out.0123abcd.partial", "film.20240101.partial"):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (0, 0))
+    (tmp_path / "link").symlink_to("out")
+    with replacing(tmp_path / "link") as file:
+        file.write(b"new")
+    assert (tmp_path / "out").read_bytes() == b"new"
+
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path / "pipe", tmp_path):
+        with pytest.raises(unmask.UnmaskError, match="not an ordinary file"), replacing(path):
+            pass
+    assert {path.name for path in tmp_path.iterdir()} == {"film.20240101.partial", "link", "out", "pipe"}
+
+
 def rewrite_tensors(folder, change):
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     change(tensors)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
 
 
-def test_packed_weights_are_reused_until_they_are_stale_or_damaged(model_copy, open_runtime, tmp_path, monkeypatch):
+def test_packed_weights_are_reused_until_they_are_stale_or_damaged(model_copy, tmp_path, monkeypatch):
     def answer():
         with unmask.load(model_copy, backend="native") as model:
             return model.complete([9], max_tokens=20, temperature=0, ignore_eos=True).token_ids

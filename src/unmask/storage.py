@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import glob
 import io
 import json
 import mmap
@@ -137,17 +138,20 @@ def write_tensors(path: Path, tensors: Tensors, metadata: Mapping[str, str], hea
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    target, is_ours = Path(os.path.realpath(path)), path.is_relative_to(system.home())
+    partial = target.parent / f"{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(path.parent)
+        if path.exists() and not path.is_file():  # a rename would put a file in the place of a pipe or a device
+            raise OSError(errno.EINVAL, "it is not an ordinary file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(target.parent, "*" if is_ours else glob.escape(target.name), _ABANDONED_AFTER_S)
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
-        elsewhere = "point UNMASK_HOME elsewhere" if path.is_relative_to(system.home()) else "choose another place"
+        elsewhere = "point UNMASK_HOME elsewhere" if is_ours else "choose another place"
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             message = f"There is no room on the disk for {path}; free some space or {elsewhere}."
         else:
@@ -164,13 +168,13 @@ def sole_writer(path: Path) -> Iterator[None]:
     with contextlib.suppress(OSError):  # writing will say what is wrong
         path.parent.mkdir(parents=True, exist_ok=True)
     with system.locking(path.parent) as locked:
-        _remove_abandoned(path.parent, 0 if locked else _ABANDONED_AFTER_S, path.name)
+        _remove_abandoned(path.parent, glob.escape(path.name), 0 if locked else _ABANDONED_AFTER_S)
         yield
 
 
-def _remove_abandoned(folder: Path, age_s: float = _ABANDONED_AFTER_S, name: str = "*") -> None:
+def _remove_abandoned(folder: Path, pattern: str, age_s: float) -> None:
     """Clears what killed writers left behind. A recent file may still have a live one."""
-    for partial in folder.glob(f"{name}.????????.partial"):
+    for partial in folder.glob(f"{pattern}.????????.partial"):
         with contextlib.suppress(OSError):
             if time.time() - partial.stat().st_mtime >= age_s:
                 partial.unlink()

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import math
 import mmap
 import os
 import sys
@@ -28,7 +27,7 @@ def default_threads(root: Path = Path("/")) -> int:
         quota, _, period = limit.partition(" ")
         if quota.isdigit() and period.isdigit():
             # Rounded down: a thread that is throttled in mid-task stalls the others.
-            cores = min(cores, max(1, math.floor(int(quota) / int(period))))
+            cores = min(cores, max(1, int(quota) // int(period)))
     return cores
 
 
