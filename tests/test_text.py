@@ -2,6 +2,7 @@ import random
 
 import pytest
 import tiny
+import tokenizers
 import transformers
 
 import unmask
@@ -40,6 +41,7 @@ def test_control_spellings_are_text_in_a_message_but_tokens_in_a_raw_prompt(toke
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
         ("{{ ''.__class__.__mro__ }}", "unsafe"),
         ("{% if", "template"),
+        ("{{ messages[0].content.index('absent') }}", "not found"),
     ],
 )
 def test_a_template_can_refuse_but_not_escape(template, complaint, model_copy):
@@ -53,6 +55,13 @@ def test_characters_are_never_split(seed, tokenizer):
     text = "".join(random.Random(seed).choices("a é한🌍\n", k=30))
     detokeniser = Detokeniser(tokenizer.decode, tokenizer.encode("before 🌍🌍"))
     assert [piece for token in tokenizer.encode(text) if (piece := detokeniser.add(token))] == list(text)
+
+
+def test_a_prompt_may_end_in_characters_that_fall_back_to_bytes():
+    byte_tokens = tokenizers.Tokenizer(tokenizers.models.BPE({f"<0x{byte:02X}>": byte for byte in range(256)}, []))
+    byte_tokens.decoder = tokenizers.decoders.ByteFallback()
+    detokeniser = Detokeniser(byte_tokens.decode, list("한국".encode()))
+    assert "".join(map(detokeniser.add, "어요".encode())) == "어요"
 
 
 def test_an_answer_cut_inside_a_character_ends_in_one_replacement_mark(tokenizer):

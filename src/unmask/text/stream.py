@@ -12,7 +12,9 @@ class Detokeniser:
 
     def __init__(self, decode: Callable[[Sequence[int]], str], preceding: Sequence[int] = ()) -> None:
         self._decode = decode
-        self._context = list(preceding[-_CONTEXT_TOKENS:])
+        # Where bytes are a fallback, as in Llama 2, half a character garbles every byte token that follows it.
+        tails = [list(preceding[-count:]) for count in range(_CONTEXT_TOKENS, 0, -1)]
+        self._context = next((tail for tail in tails if not decode(tail).startswith(_REPLACEMENT)), tails[0])
         self._held: list[int] = []
 
     def add(self, token: int) -> str:

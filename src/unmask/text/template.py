@@ -27,9 +27,10 @@ class ChatTemplate:
     def __init__(self, checkpoint: Checkpoint) -> None:
         config = checkpoint.optional_json("tokenizer_config.json")
         separate = checkpoint.folder / "chat_template.jinja"
-        source = separate.read_text("utf-8-sig", "replace") if separate.exists() else config.get("chat_template")
+        source = separate.read_text("utf-8-sig", "replace") if separate.is_file() else config.get("chat_template")
         if isinstance(source, list):
-            source = next((entry.get("template") for entry in source if entry.get("name") == "default"), None)
+            entries = (entry for entry in source if isinstance(entry, dict))
+            source = next((entry.get("template") for entry in entries if entry.get("name") == "default"), None)
         self._source = source if isinstance(source, str) else None
         self._compiled: jinja2.Template | None = None
         self._defaults = {"add_generation_prompt": True, **checkpoint.template_defaults}
@@ -54,7 +55,7 @@ class ChatTemplate:
             self._compiled = self._compiled or _environment().from_string(self._source)
             turns = [_in_parts(message) for message in messages]
             return self._compiled.render(self._defaults | self.named_tokens | variables, messages=turns)
-        except (jinja2.TemplateError, TypeError, OverflowError) as error:
+        except Exception as error:  # a template is a program, and can fail as any does
             message = f"The model's chat template failed on these messages ({error}); change them to suit it."
             raise RequestError(message, "messages") from error
 
