@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import sys
 
 import jsonschema
 import pytest
@@ -134,12 +135,27 @@ def test_earlier_calls_and_results_reach_the_model_as_text(name, folders, open_r
     assert prompts[0].count(tiny.END) == 3
 
 
-def test_arguments_that_a_keyed_format_cannot_hold_use_the_default(folders, open_runtime):
-    runtime = open_runtime(folders["xml"])
-    either = tool("weather", [], city={"type": "string"})
-    either["function"]["parameters"]["anyOf"] = [{"required": ["city"]}]
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"properties": {"city": {"type": "string"}}, "anyOf": [{"required": ["city"]}]},
+        {"additionalProperties": True},
+        {"required": ["city"]},
+    ],
+)
+def test_arguments_that_a_keyed_format_cannot_hold_use_the_default(parameters, folders, open_runtime):
+    runtime, tools = open_runtime(folders["xml"]), [{"function": {"name": "weather", "parameters": parameters}}]
     speak(runtime, written(runtime, "default", calls := [("weather", {"city": "Lima"})]))
-    assert calls_of(Model(runtime).chat("?", tools=[either], tool_choice="required", temperature=0)) == calls
+    assert calls_of(Model(runtime).chat("?", tools=tools, tool_choice="required", temperature=0)) == calls
+
+
+def test_an_earlier_call_that_is_nested_too_deeply_is_refused(folders, open_runtime):
+    arguments = {}
+    for _ in range(sys.getrecursionlimit()):
+        arguments = {"": arguments}
+    turn = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}
+    with pytest.raises(unmask.RequestError, match="nested too deeply"):
+        open_runtime(folders["hermes"]).encode_chat([turn])
 
 
 @pytest.mark.parametrize("name", ["hermes", "xml", "fenced"])

@@ -22,17 +22,12 @@ _DIALECTS = (
 
 def own_format(tokenizer: Tokenizer) -> CallFormat | None:
     """None if the template writes no calls, or writes them in a way that is not understood."""
+    probes = [(names, _written(tokenizer, names)) for names in (_NAMES[:1], _NAMES)]
     for keyed in _DIALECTS:
-        arguments = '{"key": "value"}'
-        if keyed:
-            arguments = "{0}key{1}{2}value{2}{3}{5}".format(*keyed)
+        arguments = re.escape("{0}key{1}{2}value{2}{3}{5}".format(*keyed) if keyed else '{"key": "value"}')
         one, two = (
-            re.fullmatch(
-                "(.+?)" + "".join(f"{n}(.*?){re.escape(arguments)}(.*?)" for n in names),
-                _written(tokenizer, names),
-                re.S,
-            )
-            for names in (_NAMES[:1], _NAMES)
+            re.fullmatch("(.+?)" + "".join(f"{name}(.*?){arguments}(.*?)" for name in names), written, re.S)
+            for names, written in probes
         )
         if one:
             opening, between, closing = one.groups()

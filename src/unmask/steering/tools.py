@@ -11,6 +11,9 @@ from unmask.steering.grammar import Grammar, Vocabulary
 from unmask.steering.schemas import enforceable
 from unmask.text.calls import CallFormat, Keyed
 
+_LISTS = ("properties", "required")
+_NO_RULES = ("type", "description", "title", "$schema")
+
 
 class Tools:
     """The functions that a request lets the model call."""
@@ -38,7 +41,7 @@ class Tools:
         return form.keyed is None or all(
             isinstance(root, dict)
             and root.keys() <= {"type", "properties", "required", "additionalProperties"}
-            and not (root.get("additionalProperties") and not root.get("properties"))
+            and (root.get("properties") or root.get("additionalProperties") is False)
             and all(re.fullmatch(r"[\w.-]+", key) for key in root.get("properties", ()))
             and all(key in root.get("properties", ()) for key in root.get("required", ()))
             for root in roots
@@ -71,7 +74,7 @@ class Tools:
 
 def _as_object(parameters: Json) -> Json:
     """A function that lists no parameters takes none."""
-    bare = not parameters.get("properties") and parameters.keys() <= {"type", "properties", "required", "description"}
+    bare = not any(parameters.get(key) for key in _LISTS) and parameters.keys() <= {*_LISTS, *_NO_RULES}
     return parameters | {"type": "object"} | ({"additionalProperties": False} if bare else {})
 
 
