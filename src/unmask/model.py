@@ -11,6 +11,7 @@ from typing import Any, Self
 from unmask import editing
 from unmask.answering import chatting, filling
 from unmask.answering.choices import Choices
+from unmask.errors import RequestError
 from unmask.reply import Chunk, Reply, Start
 from unmask.request import Conversation, Prompt, Settings, parse
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
@@ -21,7 +22,7 @@ Messages = Sequence[Mapping[str, Any]]
 def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> "Model":
     """Loads a model by its hub name or from a folder.
 
-    The options are the command line's: decoding, denoiser, weights, backend, device, threads, context and
+    The options are the command line's: variant, decoding, denoiser, weights, backend, device, threads, context and
     prefix_cache_mb.
     """
     return Model(Runtime(model, parse(Options, options)))
@@ -100,6 +101,8 @@ class Model:
     def stream(self, prompt: Messages | str | Sequence[int], suffix: str | None = None, **settings: Any) -> Stream:
         """Like `chat` for a list of messages, and like `complete` for text or token ids."""
         if isinstance(prompt, Sequence) and prompt and isinstance(prompt[0], Mapping):
+            if suffix:
+                raise RequestError("suffix goes with a text, not with messages; leave it out.", "suffix")
             return self._stream_chat(prompt, settings)
         return self._stream_prompt(prompt, suffix, settings)
 

@@ -93,7 +93,8 @@ class Reply:
     @property
     def tokens_per_pass(self) -> float:
         """The first token comes with the prompt, so it is not counted."""
-        return (len(self.token_ids) - 1) / self.timings.forward_passes if self.timings.forward_passes else 1.0
+        passes = self.timings.forward_passes
+        return max(len(self.token_ids) - 1, 0) / passes if passes else 1.0
 
 
 class Running(Protocol):

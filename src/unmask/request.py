@@ -3,7 +3,16 @@
 import json
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from unmask.decoding.choose import Decoding, Effort
 from unmask.errors import RequestError
@@ -12,6 +21,7 @@ Json = dict[str, Any]
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 MOST_IMAGES = 16
+_MOST_SCHEMA_TEXT = 4 << 20  # JSON inside a string escapes the limits on a body's JSON
 _OTHER_EFFORTS = {"none": "instant", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
@@ -38,6 +48,17 @@ def _text_of(content: Any) -> Any:
     if not all(isinstance(p, dict) and p.get("type") == "text" and isinstance(p.get("text"), str) for p in content):
         raise ValueError('each part must be like {"type": "text", "text": "..."}')
     return "".join(part["text"] for part in content)
+
+
+def at_most(entries: int) -> BeforeValidator:
+    """For an object. `max_length` is checked last, when a fault in every entry has already taken a gigabyte."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict) and len(value) > entries:
+            raise ValueError(f"it may have at most {entries} entries")
+        return value
+
+    return BeforeValidator(check)
 
 
 Text = Annotated[str, AfterValidator(_encodable)]
@@ -93,9 +114,20 @@ class StructuredOutputs(Fields):
     choice: list[Text] | None = Field(default=None, min_length=1, max_length=4096, fail_fast=True)
     grammar: Text | None = Field(default=None, max_length=64 << 10)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _names_a_format(cls, data: Any) -> Any:
+        """Unknown fields are ignored, so a misspelt format would leave the answer free."""
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(data, dict) and data.keys().isdisjoint(known) and any(data.values()):
+            raise ValueError(f"it needs one of {', '.join(known)}")
+        return data
+
     @field_validator("json_schema", mode="before")
     @classmethod
     def _decoded(cls, schema: Any) -> Any:
+        if isinstance(schema, str) and len(schema) > _MOST_SCHEMA_TEXT:
+            raise ValueError("it is far larger than a schema may be")
         try:
             return json.loads(schema) if isinstance(schema, str) else schema
         except RecursionError:
@@ -118,7 +150,7 @@ class Settings(Fields):
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field(default={}, max_length=4096)
+    logit_bias: Annotated[dict[int, Annotated[float, Field(ge=-100, le=100)]], at_most(4096)] = {}
 
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs = StructuredOutputs()
@@ -147,6 +179,8 @@ class Settings(Fields):
             return data
         moved = {name: data[key] for key, name in older.items() if data.get(key) is not None}
         rest = {key: value for key, value in data.items() if key not in older}
+        if moved and rest.get("structured_outputs"):
+            raise ValueError(f"guided_{next(iter(moved))} and structured_outputs mean the same, and both are given")
         return rest | {"structured_outputs": moved} if moved else rest
 
     @model_validator(mode="after")
@@ -158,6 +192,11 @@ class Settings(Fields):
     @classmethod
     def _listed(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("response_format")
+    @classmethod
+    def _text_is_no_format(cls, form: ResponseFormat | None) -> ResponseFormat | None:
+        return None if form and form.type == "text" else form
 
     @field_validator("reasoning_effort", mode="before")
     @classmethod
@@ -241,9 +280,10 @@ def parse(kind: type[Parsed], data: Any) -> Parsed:
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
         param = str(fault["loc"][0]) if fault["loc"] else None
-        if param == "prompt" and fault["type"] != "missing":
+        if param == "prompt" and len(fault["loc"]) > 1 and fault["type"] != "value_error":  # it is of neither type
             raise RequestError("prompt must be a text or a list of token ids; correct it.", param) from None
-        place = ".".join(map(str, fault["loc"])) or "The request"
+        # The steps with brackets are pydantic's names for the sides of a union.
+        place = ".".join(str(step)[:100] for step in fault["loc"] if "[" not in str(step)) or "The request"
         reason = "there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
         reason = reason.removeprefix("Value error, ")
         raise RequestError(f"{place} is invalid: {reason[0].lower()}{reason[1:]}; correct it.", param) from None

@@ -54,15 +54,17 @@ def prompted(
     ends: Collection[int] = (),
     warnings: Sequence[str] = (),
 ) -> Callable[[Wake], Generation]:
-    """`continues` says that the answer's text follows straight on from the prompt's. `ends` are extra end tokens,
-    and `decoder` stands in for the request's decoding.
+    """`continues` says that the prompt is no conversation: the answer's text follows straight on from it. `ends` are
+    extra end tokens, and `decoder` stands in for the request's decoding.
 
     All that can be refused, or takes time, happens here rather than at the start.
     """
     tokenizer, decoding = runtime.tokenizer, runtime.choose(settings.decoding)
     if settings.decoding == "auto" and settings.diffusion and "diffusion" in runtime.decodings:
         decoding = "diffusion"
-    script = script or _script_for_raw_text(runtime, settings, decoding == "diffusion")
+    if continues:
+        warnings = [*warnings, *_needing_a_conversation(settings, decoding)]
+    script = script or Script.of(runtime, format_of(settings))
     if not all(0 <= token < runtime.vocabulary.size for token in settings.logit_bias):
         message = f"logit_bias names an unknown token; use ids from 0 to {runtime.vocabulary.size - 1}."
         raise RequestError(message, "logit_bias")
@@ -141,14 +143,12 @@ def _unapplied(settings: Settings, script: Script, decoding: str) -> Iterator[st
         yield f"prediction is not applied: {decoding} decoding checks no drafts."
 
 
-def _script_for_raw_text(runtime: Runtime, settings: Settings, diffusion: bool) -> Script:
+def _needing_a_conversation(settings: Settings, decoding: str) -> list[str]:
     if settings.tool_choice not in ("auto", "none"):
         raise RequestError("Tools need a conversation; send messages rather than a prompt.", "tool_choice")
     unused = {
         "tools": settings.tools,
-        "reasoning_effort": settings.reasoning_effort not in (None, "instant") and not diffusion,
+        "reasoning_effort": settings.reasoning_effort not in (None, "instant") and decoding != "diffusion",
         "reasoning_summary": settings.reasoning_summary,
     }
-    script = Script.of(runtime, format_of(settings))
-    warnings = [f"{name} is not applied: it needs a conversation." for name, asked in unused.items() if asked]
-    return Script(script.grammar, script.strict, warnings=[*script.warnings, *warnings])
+    return [f"{name} is not applied: it needs a conversation." for name, asked in unused.items() if asked]

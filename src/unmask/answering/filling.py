@@ -15,7 +15,7 @@ from unmask.decoding.diffusion.gaps import Cell, Gap, GapDecoder, State
 from unmask.decoding.diffusion.settings import parts_for, refusal
 from unmask.errors import RequestError
 from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Wake
-from unmask.request import Fields, Settings, Text
+from unmask.request import Fields, Settings, Text, at_most
 from unmask.runtime import Runtime
 from unmask.text.stream import Detokeniser
 
@@ -44,7 +44,7 @@ class Blank(Fields):
 
 
 _Part = Annotated[
-    Annotated[Text, Tag("text")] | Annotated[Blank, Tag("blank")],
+    Annotated[Text, Tag("text")] | Annotated[Blank, at_most(16), Tag("blank")],
     Discriminator(lambda part: "text" if isinstance(part, str) else "blank"),
 ]
 

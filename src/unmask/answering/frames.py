@@ -13,10 +13,11 @@ MASK = "░"
 class Frames:
     """Keeps only the present state, so a reader who falls behind skips frames."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, opening: str) -> None:
         self._budget = budget
         self._began = time.perf_counter()
-        self._settled: list[FrameToken] = []
+        self._settled = [FrameToken(opening, "given")] if opening else []
+        self._given = len(self._settled)
         self._draft: Sequence[Place] = ()
         self._draft_at = 0
         self._guesses: dict[int, int] = {}  # by place, the draft's latest
@@ -53,7 +54,7 @@ class Frames:
         settled = self._settled[first:]
         self._text += "".join(token.text for token in settled)
         draft = [] if last or self._draft_at != self._sent else self._shown(transcript.fork())
-        fixed = self._sent + sum(token.settled_in is not None for token in draft)
+        fixed = self._sent - self._given + sum(token.settled_in is not None for token in draft)
         self._progress = 1.0 if last else max(self._progress, fixed / (self._budget + 1))
         text = self._text + "".join(token.text for token in draft)
         elapsed = round(1000 * (time.perf_counter() - self._began), 1)

@@ -38,7 +38,7 @@ class Generation:
         self._transcript = transcript
         self._wake = wake
         self._bytes_of = bytes_of
-        self._frames = Frames(task.max_tokens) if diffusing else None
+        self._frames = Frames(task.max_tokens, opening) if diffusing else None
         self._warning = warning
         self._lock = threading.Lock()
         self.thoughts: list[int] = []
@@ -95,7 +95,10 @@ class Generation:
 
     def ended(self, job: Job, error: BaseException | None) -> None:
         with self._lock:
-            self._outcome = error or self._reply()
+            try:
+                self._outcome = error or self._reply()
+            except Exception as failure:  # nothing else would ever wake the reader
+                self._outcome = failure
         self._wake(True)
 
     def _write(self, text: str, pieces: Sequence[CallPiece], pick: Pick | None) -> None:

@@ -22,6 +22,7 @@ _UNAPPLIED: dict[str, tuple[Any, ...]] = {
     "audio": (),
     "web_search_options": (),
     "verbosity": (),
+    "extra_body": ({},),  # Inception's SDK sends its `extra_params` under this key
 }
 _NOTHING = Chunk("", [])
 
@@ -151,7 +152,8 @@ class Envelope:
         first, extra = replies[0], self.body.model_extra or {}
         closing: Json = {"timings": dataclasses.asdict(first.timings)}
         unapplied = [name for name, idle in _UNAPPLIED.items() if name in extra and extra[name] not in idle]
-        warnings = [first.warning, *(f"{name} is not applied: it is not supported." for name in unapplied)]
+        warnings = [*dict.fromkeys(reply.warning for reply in replies)]
+        warnings += [f"{name} is not applied: it is not supported." for name in unapplied]
         if any(warnings):
             closing["warning"] = " ".join(filter(None, warnings))
         if self.body.reasoning_summary:
