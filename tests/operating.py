@@ -1,6 +1,7 @@
 """Helpers for tests that watch a running server."""
 
 import contextlib
+import itertools
 import socket
 import threading
 import time
@@ -35,12 +36,13 @@ def in_process(runtime, access=None, most_requests=256, patience_s=30):
 
 
 class Gate:
-    """Holds the engine before each pass, until it is opened."""
+    """Lets `after` passes by, then holds the engine until it is opened. `jobs` are those submitted."""
 
-    def __init__(self, runtime):
-        self._open, run = threading.Event(), runtime.backend.run
-        self.open = self._open.set
-        runtime.backend.run = lambda segments: self._open.wait(60) and run(segments)
+    def __init__(self, runtime, after=0):
+        opened, passes, run, submit = threading.Event(), itertools.count(), runtime.backend.run, runtime.engine.submit
+        self.open, self.jobs = opened.set, []
+        runtime.engine.submit = lambda job: self.jobs.append(job) or submit(job)
+        runtime.backend.run = lambda segments: (next(passes) < after or opened.wait(60)) and run(segments)
 
 
 def eventually(condition, seconds=60):

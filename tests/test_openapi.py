@@ -12,17 +12,8 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 def test_no_request_gets_a_server_error_or_a_reply_that_the_document_does_not_describe(open_runtime, tmp_path):
     examples = os.environ.get("UNMASK_EXAMPLES")
     options = ["--phases", "coverage,fuzzing" if examples else "fuzzing", "--max-examples", examples or "10"]
-    options += [
-        "--checks",
-        CHECKS,
-        "--seed",
-        "1",
-        "--suppress-health-check",
-        "all",
-        "--no-shrink",
-        "--request-timeout",
-        "120",
-    ]
+    options += ["--checks", CHECKS, "--seed", "1", "--suppress-health-check", "all"]
+    options += ["--no-shrink", "--request-timeout", "120"]
     with in_process(open_runtime(threads=1, context=128)) as http:
         argv = [sys.executable, "-m", "schemathesis.cli", "run", f"{http.base_url}/openapi.json", *options]
         run = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "*"})

@@ -207,8 +207,7 @@ def test_a_request_abandoned_in_the_queue_never_runs(stream, runtime):
     gate, body = Gate(runtime), json.dumps(ASK | {"stream": stream}).encode()
     with in_process(runtime) as http, connected(http, head(len(body)) + body):
         eventually(lambda: runtime.engine.load().running)
-        jobs, submit = [], runtime.engine.submit
-        runtime.engine.submit = lambda job: jobs.append(job) or submit(job)
+        (jobs := gate.jobs).clear()
         for count in range(1, 21):  # an editor, at each keystroke
             with connected(http, head(len(body)) + body):
                 eventually(lambda count=count: len(jobs) == count)

@@ -2,18 +2,17 @@
 
 import json
 import re
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
 import pytest
-from operating import eventually, in_process
+from operating import CHAT, Gate, eventually, in_process
 
 import unmask
 from benchmarks.servers import UNMASK, serving
+from unmask.text.transcript import Transcript
 
-CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 ASK = {"model": "tiny", "max_tokens": 60, "seed": 5, "temperature": 0.75}
 ENDLESS = {"ignore_eos": True, "return_token_ids": True}
@@ -120,8 +119,42 @@ def test_what_clients_really_send_is_accepted(http):
 
 def test_what_is_not_applied_is_named(http):
     asked = {"best_of": 2, "modalities": ["text"], "guided_choice": ["a"], "stop": "a", "prediction": {"content": "a"}}
-    reply = http.post(CHAT, json={"messages": HELLO, "decoding": "plain", **asked, **ASK}).json()
-    assert re.findall(r"(\w+) is not applied", reply["warning"]) == ["stop", "prediction", "best_of"]
+    reply = http.post(CHAT, json={"messages": HELLO, "decoding": "plain", "extra_body": {"n": 2}, **asked, **ASK})
+    assert re.findall(r"(\w+) is not applied", reply.text) == ["stop", "prediction", "best_of", "extra_body"]
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "said"),
+    [
+        ("completions", {"prompt": ["a"] * 65}, "at most 64"),
+        ("completions", {"prompt": "\udfff"}, "surrogate"),
+        ("completions", {"prompt": 1.5}, "a text or a list of token ids"),
+        ("completions", {"prompt": "a", "guided_regex": "a", "structured_outputs": {"regex": "b"}}, "both are given"),
+        ("completions", {"prompt": ["a", "a\n" * 600], "suffix": "", "max_tokens": 1}, '"warning"'),
+        ("fim/completions", {"prompt": [9]}, "valid string"),
+        ("fim/completions", {"prompt": "ret", "reasoning_effort": "low", "max_tokens": 1}, "is not applied"),
+        ("fill", {"text": [dict.fromkeys(map(str, range(17)), 1)]}, "at most 16"),
+    ],
+)
+def test_a_refusal_or_a_warning_says_what_is_wrong(route, body, said, http):
+    assert said in http.post(f"/v1/{route}", content=json.dumps(body)).text
+
+
+def test_asking_for_text_is_asking_for_no_format(http):
+    update = "<|original_code|>\na\n<|/original_code|>\n<|update_snippet|>\na\n<|/update_snippet|>"
+    body = {"messages": [{"role": "user", "content": update}], "response_format": {"type": "text"}}
+    assert "warning" not in http.post("/v1/apply/completions", json=body).raise_for_status().json()
+
+
+def test_a_suffix_does_not_go_with_messages(open_runtime):
+    with pytest.raises(unmask.RequestError, match="suffix"):
+        unmask.Model(open_runtime()).stream(HELLO, "a")
+
+
+def test_frames_hold_an_echoed_prompt(open_runtime):
+    stream = unmask.Model(open_runtime()).stream("Once", echo=True, diffusing=True, max_tokens=5)
+    frames = [chunk.frame for chunk in stream if chunk.frame]
+    assert (frames[0].tokens[0].state, frames[-1].text) == ("given", stream.reply().text)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +173,7 @@ def test_what_is_not_applied_is_named(http):
         *(("n", v) for v in (0, 17)),
         *(("response_format", v) for v in ("json", {"type": "json_schema", "json_schema": {"schema": {"type": 1}}})),
         *(("tools", v) for v in ({}, [{"type": "web_search"}], [{"function": {"name": "f"}}] * 257)),
+        ("structured_outputs", {"regexp": "a"}),
         ("tool_choice", "sometimes"),
         ("top_logprobs", 21),
         ("logit_bias", {"word": 1}),
@@ -153,6 +187,7 @@ def test_a_malformed_request_is_a_400_that_names_the_parameter(param, value, str
     error = response.json()["error"]
     assert (response.status_code, error["type"], error["param"]) == (400, "invalid_request_error", param)
     assert param in error["message"]
+    assert "[" not in error["message"].partition(" is invalid")[0]
 
 
 @pytest.mark.parametrize("prompt", [None, "", [], [259], [-1], [10**30], [1.5], ["a", 1], ["a"] * 65, "\udfff"])
@@ -190,30 +225,31 @@ def watched(open_runtime):
         yield runtime, http
 
 
-def hold_after_passes(runtime, count):
-    """Returns the submitted jobs, and an event that lets the engine go on."""
-    jobs, go_on, passes = [], threading.Event(), iter(range(10**6))
-    run, submit = runtime.backend.run, runtime.engine.submit
-    runtime.engine.submit = lambda job: jobs.append(job) or submit(job)
-    runtime.backend.run = lambda segments: (next(passes) < count or go_on.wait(30)) and run(segments)
-    return jobs, go_on
-
-
 @pytest.mark.parametrize("stream", [False, True])
 def test_text_streams_as_it_settles_and_a_hang_up_cancels(stream, watched):
     runtime, http = watched
-    jobs, go_on = hold_after_passes(runtime, 10)
-    body = {"messages": HELLO, "stream": stream, **ASK, **ENDLESS}
+    gate, body = Gate(runtime, after=10), {"messages": HELLO, "stream": stream, **ASK, **ENDLESS}
     if stream:
         with http.stream("POST", CHAT, json=body) as response:
             assert '"token_ids":[' in next(response.iter_lines())
     else:
         with pytest.raises(httpx.ReadTimeout):
             http.post(CHAT, json=body, timeout=0.5)
-    eventually(lambda: jobs and jobs[0].cancelled)
-    go_on.set()
+    eventually(lambda: gate.jobs and gate.jobs[0].cancelled)
+    gate.open()
     eventually(lambda: runtime.engine.pool.available == runtime.backend.page_count)
-    assert jobs[0].passes <= 10
+    assert gate.jobs[0].passes <= 10
+
+
+def test_the_model_card_names_the_decoding_in_use(watched):
+    card = watched[1].get("/v1/models/default").json()
+    assert (card["decoding"], card["decodings"]) == ("plain", ["verified", "plain"])
+
+
+def test_a_failure_in_finishing_a_reply_leaves_nobody_waiting(watched, monkeypatch):
+    monkeypatch.setattr(Transcript, "finish", lambda *_, **__: 1 / 0)
+    response = watched[1].post(CHAT, json={"messages": HELLO, "max_tokens": 1})
+    assert (response.status_code, response.headers.get("connection")) == (500, None)
 
 
 def test_a_failure_inside_reaches_the_client_as_an_error(watched):

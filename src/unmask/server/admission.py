@@ -17,32 +17,34 @@ class Admission:
     def __init__(self, most_requests: int, patience_s: float) -> None:
         self._most_requests = most_requests
         self._patience_s = patience_s
-        self._bodies: dict[int, bytearray] = {}
+        self._sizes: dict[int, int] = {}  # of the body of each request in hand
 
     @contextlib.asynccontextmanager
     async def body(self, request: Request) -> AsyncIterator[bytes]:
         """The whole body. The request has its place for as long as the block lasts."""
         _check_size(int(request.headers.get("content-length", 0)))
-        if len(self._bodies) >= self._most_requests:
+        if len(self._sizes) >= self._most_requests:
             raise _busy(f"{self._most_requests} requests")
-        self._bodies[id(request)] = body = bytearray()
+        self._sizes[id(request)] = 0
         try:
-            await self._read(request, body)
-            yield bytes(body)
+            yield await self._read(request)
         finally:
-            del self._bodies[id(request)]
+            del self._sizes[id(request)]
 
-    async def _read(self, request: Request, body: bytearray) -> None:
+    async def _read(self, request: Request) -> bytes:
+        body = bytearray()
         try:
             async with asyncio.timeout(self._patience_s):
                 async for piece in request.stream():
                     body += piece
                     _check_size(len(body))
-                    if sum(map(len, self._bodies.values())) > MOST_HELD_BYTES:
+                    self._sizes[id(request)] = len(body)
+                    if sum(self._sizes.values()) > MOST_HELD_BYTES:
                         raise _busy(f"{MOST_HELD_BYTES >> 20} MB of requests")
         except TimeoutError:
             message = f"The request's body did not arrive within {self._patience_s:g} s; send it again."
             raise RequestError(message, code="request_timeout") from None
+        return bytes(body)
 
 
 def check_answers(count: int, waiting: int) -> None:

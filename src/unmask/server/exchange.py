@@ -22,10 +22,7 @@ async def respond(request: Request, envelope: Envelope, *starts: Start) -> Respo
     if envelope.body.stream:
         headers["cache-control"] = "no-cache"
         return StreamingResponse(exchange.events(), headers=headers, media_type="text/event-stream")
-    try:
-        return await lingering.json_when_ready(exchange.whole(), headers)
-    except Exception as error:  # left to the last handler, it would also cost the client its connection
-        return await faults.respond(request, error)
+    return await lingering.json_when_ready(exchange.whole(), headers)
 
 
 class Exchange:

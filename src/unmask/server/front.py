@@ -60,7 +60,7 @@ class Front:
 
     async def _answer(self, request: Request, send: Send) -> None:
         scope, path = request.scope, request.scope["path"]
-        if path != "/health" and not is_playground(path):
+        if guarded := path != "/health" and not is_playground(path):
             self._access.check_place(request.headers)
             self._access.check_key(request.headers)
         if (request.method, path) == ("GET", "/metrics"):
@@ -68,7 +68,7 @@ class Front:
             await page(scope, request.receive, send)
             return
         # Only a POST to the API takes a place, so a full server still shows its health, its models and its page.
-        takes_place = request.method == "POST" and path != "/health" and not is_playground(path)
+        takes_place = guarded and request.method == "POST"
         async with self._admission.body(request) if takes_place else contextlib.nullcontext(b"") as body:
             await self._service.answer(scope, body, request.receive, send)
 

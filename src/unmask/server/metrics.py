@@ -54,7 +54,9 @@ class Metrics:
         def histogram(name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
             return Histogram(name, meaning, ["model_name"], registry=own, buckets=buckets).labels(model)
 
-        self._histograms = [(histogram(name, *own[:2]), own[2]) for name, own in _OF_ANSWERS.items()]
+        self._histograms = [
+            (histogram(name, meaning, buckets), value) for name, (meaning, buckets, value) in _OF_ANSWERS.items()
+        ]
         self._latency = histogram("vllm:e2e_request_latency_seconds", "Time from arrival to the end", _SECONDS)
         self._finished = Counter("vllm:request_success", "Answers", ["model_name", "finished_reason"], registry=own)
         self._responses = Counter("unmask:http_requests", "Requests, by their status", ["status"], registry=own)

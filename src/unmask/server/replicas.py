@@ -169,14 +169,14 @@ def deployed(source: str, options: Options, count: int, most_requests: int) -> I
         },
         logging_config=_QUIET,
     )
-    source = str(Path(source).resolve()) if Path(source).exists() else source
+    denoiser = options.denoiser and _absolute(options.denoiser)
+    options = options.model_copy(update={"threads": cpus, "denoiser": denoiser})
     name = f"unmask-{uuid.uuid4().hex[:8]}"
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     try:
         try:
-            application = deployment.bind(source, options.model_copy(update={"threads": cpus}))
-            handle = serve.run(application, name=name, route_prefix=None)
+            handle = serve.run(deployment.bind(_absolute(source), options), name=name, route_prefix=None)
         except RuntimeError as error:
             traceback = serve.status().applications[name].deployments["Replica"].message
             own = re.findall(r"^unmask\.errors\.\w+: (.+)", traceback, re.MULTILINE)
@@ -184,3 +184,8 @@ def deployed(source: str, options: Options, count: int, most_requests: int) -> I
         yield Replicas(handle)
     finally:
         serve.delete(name)
+
+
+def _absolute(source: str | Path) -> str:
+    """A replica may have another working directory. A hub name stays as it is."""
+    return str(Path(source).resolve() if Path(source).exists() else source)

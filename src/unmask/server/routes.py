@@ -114,5 +114,6 @@ def _model_card(runtime: Runtime) -> Json:
         "supported_endpoints": [*endpoints, "fill"] if filling.can_fill(runtime) else endpoints,
         "supported_features": ["tools", "json_mode", "structured_outputs"],
         "supported_sampling_parameters": _SAMPLING.split(),
+        "decoding": runtime.decoding,
         "decodings": runtime.decodings,
     }

@@ -23,7 +23,7 @@ let running = null; // the AbortController of the answer being written
 let following = true; // whether the end of the conversation is to stay in view
 
 export function adapt(model) {
-  $("#how").textContent = HOW[model.decodings[0]];
+  $("#how").textContent = HOW[model.decoding];
   allowImages(model.input_modalities.includes("image"));
 }
 
