@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import random
 import socket
@@ -8,7 +9,7 @@ import pytest
 from endpoints import measure, saying, serving
 
 from unmask.errors import UnmaskError
-from unmask.measure import summary
+from unmask.measure import local, summary
 from unmask.measure.browser import find_chromium
 from unmask.measure.quality import games, pages, sandbox, visit, writing
 from unmask.measure.quality.standard import STANDARD, read_rows
@@ -220,6 +221,26 @@ def test_a_failed_run_resumes_where_it_stopped(tmp_path):
     assert (row["cost_per_task"], row["tokens_per_s"]["p50"] > 0) == (pytest.approx(4 * 30e-6), True)
     assert "100.0% (72.2 to 100.0)" in outcome.stdout
     assert not (tmp_path / "eval.json.unfinished").exists()
+
+
+def test_a_resumed_run_gets_past_failures_that_are_far_apart(tmp_path):
+    refused = writing.story().scripts[::2]
+
+    def answer(body):
+        return (400, {"error": "no"}, {}) if [body["messages"][0]["content"]] in refused else saying(STORY)
+
+    with serving(answer) as server:
+        results = [measure(tmp_path, "eval", "story", "--url", server.url, "--concurrency", 1)[1] for _ in range(2)]
+    assert [result["rows"][0]["count"] for result in results] == [5, 5]
+
+
+def test_a_local_model_never_resumes_with_the_answers_of_its_namesake(tmp_path, monkeypatch):
+    replies = iter([saying(STORY), (400, {"error": "no"}, {}), saying(HELP), saying(HELP)])
+    with serving(lambda _: next(replies)) as server:
+        monkeypatch.setattr(local, "_serving", lambda _: contextlib.nullcontext(server.url))
+        for folder in ("old/final", "new/final"):
+            _, result = measure(tmp_path, "eval", "story", "--model", folder, "--limit", 2, "--concurrency", 1)
+    assert (result["endpoints"][0]["source"], result["rows"][0]["score"]) == ("new/final", 0)
 
 
 def test_the_suite_runs_no_code_unless_allowed_and_compares_endpoints(tmp_path):

@@ -27,6 +27,7 @@ class Endpoint(BaseModel):
     hardware: str | None = None
     price: tuple[float, float] | None = None  # of a million tokens in, and of a million out
     local: bool = False  # started by the command
+    source: str | None = None  # the folder or hub name that it was then given; two may be served under one name
     failure: str | None = None  # why it was given up
     key: str = Field(default="", exclude=True, repr=False)
 

@@ -20,9 +20,10 @@ def started(endpoints: Sequence[Endpoint]) -> Iterator[None]:
         urls: dict[str | None, str] = {}
         for endpoint in endpoints:
             if endpoint.local:
-                if endpoint.model not in urls:
-                    urls[endpoint.model] = stack.enter_context(_serving(endpoint.model))
-                endpoint.url, endpoint.model = urls[endpoint.model], None  # the server knows its model's name
+                endpoint.source, endpoint.model = endpoint.model, None  # the server knows its model's name
+                if endpoint.source not in urls:
+                    urls[endpoint.source] = stack.enter_context(_serving(endpoint.source))
+                endpoint.url = urls[endpoint.source]
                 endpoint.hardware = endpoint.hardware or this_machine()
         yield
 

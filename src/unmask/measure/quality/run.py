@@ -97,16 +97,18 @@ class Evaluation:
             if not (entry := journal.earlier.get(key)):
                 sample = measure(await sitting.client.ask(request), self._count)
                 entry = Entry(key=key, concurrency=self._plan.concurrency, sample=sample)
-                sitting.failures_in_a_row = sitting.failures_in_a_row + 1 if sample.failure else 0
                 if not sample.failure:
                     journal.add(entry)
+            # A replayed answer ends a row too, or a resumed run would stop at failures that were far apart.
+            sitting.failures_in_a_row = sitting.failures_in_a_row + 1 if entry.sample.failure else 0
             entries.append(entry)
             if entry.sample.failure:
                 raise _Unanswered
             return entry.sample.text
 
         endpoint = sitting.client.endpoint
-        identity = [endpoint.local or endpoint.url, endpoint.model, endpoint.extra, self._plan.tokenizer]
+        place = endpoint.source or endpoint.local or endpoint.url  # a local server's port changes with each run
+        identity = [place, endpoint.model, endpoint.extra, self._plan.tokenizer]
         while (item := len(sitting.entries)) < sitting.size and sitting.failures_in_a_row < _MOST_FAILURES_IN_A_ROW:
             sitting.entries[item] = []
             with contextlib.suppress(_Unanswered):
