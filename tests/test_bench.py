@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import csv
 import itertools
 import json
@@ -110,6 +111,12 @@ def test_a_row_leaves_out_loops_and_failures_and_takes_p95_at_the_slow_end():
     assert "prompts came mostly from the server's cache" in row.flags
 
 
+def test_reasoning_that_ends_without_an_answer_is_paid_for():
+    good, empty = recorded([(1, delta(content=TEXT)), (1, ending(40))]), recorded([(1, ending(960, reasoning=960))])
+    empty.failure = "invalid: the answer is empty"
+    assert summary.speed(Endpoint(url="", price=(0, 1000)), 1, [good, empty]).cost_per_task == pytest.approx(1)
+
+
 def test_the_sustained_rate_leaves_out_the_wait(tmp_path, replay):
     def answer(body):
         tokens = body["max_tokens"]
@@ -190,8 +197,8 @@ def dripping(piece):
         (lambda: (500, {"error": {"message": ["boom"]}}, {}), [], "HTTP 500: ['boom']"),
         (lambda: (429, {"error": "later"}, {"retry-after": "86400"}), ["--retries", 2], "HTTP 429: later"),
         (lambda: (307, {"error": "moved"}, {"location": "/elsewhere"}), [], "HTTP 307"),
-        (lambda: dripping(b": keep-alive\n\n"), ["--stall", 0.4], "stall"),
-        (lambda: dripping(delta(content="")), ["--timeout", 0.4], "timeout"),
+        (lambda: dripping(b": keep-alive\n\n"), ["--stall", 0.1], "stall"),
+        (lambda: dripping(delta(content="")), ["--timeout", 0.1], "timeout"),
         (lambda: itertools.repeat(delta(content="more " * 999)), [], "endless"),
         (lambda: [delta(content="half")], [], "stream: it ended before the answer did"),
         (lambda: [delta(content="half"), {"error": {"message": "lost"}}], [], "stream: The server failed"),
@@ -199,7 +206,16 @@ def dripping(piece):
         (lambda: [ending(10**400), DONE], [], "stream: A chunk's usage.completion_tokens"),
     ],
 )
-def test_a_bad_endpoint_gives_a_recorded_failure_and_earlier_results_stay(tmp_path, misbehave, limits, failure):
+def test_a_bad_endpoint_gives_a_recorded_failure_and_earlier_results_stay(
+    tmp_path, monkeypatch, misbehave, limits, failure
+):
+    def ask(self, request, ask=client.Client.ask):
+        """Only the bad request has the short limits, which on a busy machine a good one might miss."""
+        patient = copy.copy(self)
+        patient._limits = client.Limits()
+        return ask(self if request["max_tokens"] == 80 else patient, request)
+
+    monkeypatch.setattr(client.Client, "ask", ask)
     with serving(lambda body: misbehave() if body["max_tokens"] == 80 else saying(TEXT)) as server:
         arguments = ["--url", server.url, "--lengths", "40,80", "--requests", 1, "--retries", 0, *limits]
         outcome, result = bench(tmp_path, *arguments)
@@ -267,6 +283,14 @@ def test_bad_options_are_named(tmp_path, arguments, message):
         outcome, _ = bench(tmp_path, "--url", server.url, *(own.replace("URL", server.url) for own in arguments))
     assert isinstance(outcome.exception, UnmaskError)
     assert message in str(outcome.exception)
+
+
+@pytest.mark.parametrize(("variable", "value"), [("all_proxy", "ftp://me:secret@proxy"), ("SSL_CERT_FILE", "missing")])
+def test_a_bad_environment_is_named(monkeypatch, variable, value):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(UnmaskError, match="proxy or certificates cannot be used"):
+        client.Client(Endpoint(url="https://api.invalid/v1"), client.Limits())  # only built: nothing is sent
 
 
 def test_without_a_url_a_local_server_is_measured_and_stopped(tmp_path, model_folder):

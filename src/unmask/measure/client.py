@@ -52,14 +52,18 @@ class Client:
         self.endpoint = endpoint
         self._limits = limits
         key = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
-        self.http = httpx.AsyncClient(
-            base_url=endpoint.url,
-            headers={"accept-encoding": "identity", **key},  # a compressor would hold chunks back
-            timeout=None,
-            # A new connection each time, and off the clock: reuse would favour whichever endpoint waits least.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-            trust_env=not endpoint.on_this_machine,
-        )
+        try:
+            self.http = httpx.AsyncClient(
+                base_url=endpoint.url,
+                headers={"accept-encoding": "identity", **key},  # a compressor would hold chunks back
+                timeout=None,
+                # A new connection each time, and off the clock: reuse would favour whichever endpoint waits least.
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+                trust_env=not endpoint.on_this_machine,
+            )
+        except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:  # not quoted: a proxy may hold a password
+            remedy = "check ALL_PROXY, HTTP_PROXY, HTTPS_PROXY and SSL_CERT_FILE; a SOCKS proxy needs httpx[socks]"
+            raise UnmaskError(f"The environment's proxy or certificates cannot be used; {remedy}.") from error
 
     async def find_model(self) -> str | None:
         """The one model that it serves. If it will not say, the first request will show what is wrong."""

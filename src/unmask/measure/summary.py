@@ -54,7 +54,8 @@ def sustained_rate(short: Sequence[Sample], long: Sequence[Sample]) -> float | N
 
 def cost(endpoint: Endpoint, samples: Sequence[Sample], tasks: int) -> float | None:
     """What the server says it bills, for invalid answers too, over the tasks that were done."""
-    billed = [(s.usage.prompt_tokens, s.usage.completion_tokens) for s in samples if s.tokens or not s.failure]
+    answered = [s for s in samples if s.usage.completion_tokens or not s.failure]
+    billed = [(s.usage.prompt_tokens, s.usage.completion_tokens) for s in answered]
     if not endpoint.price or not tasks or not billed or any(None in own for own in billed):
         return None
     return float(np.sum(np.array(billed, dtype=float) @ endpoint.price)) / 1e6 / tasks
