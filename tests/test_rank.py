@@ -167,6 +167,24 @@ def test_what_is_ambiguous_or_wrong_is_named(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "model,output_tok_s\nOpen models,\nA,5\n# C,7\nB,n/a\n-,-",
+        "place,model,output_tok_s\n#1,A,5\n#2,B,4",
+        "output_tok_s,model,source\n5,A,\n#N/A,B,",
+    ],
+)
+def test_headings_and_comments_are_skipped_but_no_model_is(read, content):
+    assert [entry.model for entry in read(content)] == ["A", "B"]
+
+
+def test_an_endpoint_that_a_run_never_reached_is_listed(read):
+    result = {"format": "unmask-bench", "version": 1, "run": "r", "date": "2025-04-18", "settings": {}}
+    ((entry, why),) = rank(read(json.dumps(result | {"endpoints": [{"name": "A", "url": ""}]}))).unranked
+    assert (entry.model, entry.note, why) == ("A", "The run ended before its turn", "No rate is known")
+
+
 def test_any_cell_is_read_or_refused():
     dice, outcomes = random.Random(0), set()
     parts = [*"0123456789.,/-' >+e", "2025", "13", "ms", "may", "٣", "²"]

@@ -127,7 +127,7 @@ def _amount(cell: str, marks: set[str], unit: str) -> tuple[Amount, str]:
     whole, _, part = digits.partition(mark) if mark else (digits, "", "")
     if not re.fullmatch(r"\d*|\d{1,3}(\D\d{3})+", whole) or not re.fullmatch(r"\d*", part):
         raise CellError("has separators in odd places; write the number without thousands separators")
-    value = float(f"{re.sub(r'[^0-9]', '', whole) or 0}.{part}{found['exponent'] or ''}")
+    value = float(f"{''.join(filter(str.isdigit, whole)) or 0}.{part}{found['exponent'] or ''}")
     if not 1e-6 <= value <= 1e9:
         raise CellError("is not a possible figure; leave the cell empty if the figure is unknown")
     before = found["before"] or ""

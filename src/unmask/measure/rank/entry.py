@@ -73,8 +73,12 @@ def entries_of(result: Result) -> list[Entry]:
         )
         for row in result.rows
     ]
-    given_up = [endpoint for endpoint in result.endpoints if endpoint.failure]
-    return entries + [Entry(e.name, "shared measurement", source, date=date, note=e.failure or "") for e in given_up]
+    reached = {row.name for row in result.rows}
+    return entries + [
+        Entry(e.name, "shared measurement", source, date=date, note=e.failure or "The run ended before its turn")
+        for e in result.endpoints
+        if e.name not in reached
+    ]
 
 
 def _work(row: BenchRow | ScoreRow) -> str:

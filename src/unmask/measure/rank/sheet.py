@@ -33,6 +33,7 @@ _HEADINGS = {
     "source": "source|feed",
 }
 _SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean|median):?")  # a spreadsheet's own rows
+_COMMENT = re.compile(r"#(?!\d|N/A$|[A-Z/0]+[!?]$)")  # but not a place, nor a spreadsheet's error
 _TIERS: dict[Tier, str] = {
     "shared measurement": "shared( measurement| hosted runtime)?",
     "provider report": "provider( performance)?( report)?",
@@ -104,7 +105,7 @@ def _rows(text: str, separator: str, header_line: int, header: list[str], path: 
     try:
         for record in reader:
             own = [" ".join(cell.split()) for cell in record]
-            is_note = len(own) == 1 or (own and own[0].startswith("#"))
+            is_note = len(own) == 1 or (own and _COMMENT.match(own[0]))
             if any(own) and not is_note and [_column(cell) for cell in own[: len(header)]] != columns:
                 width = width or len(own)  # a stray separator may end every row, but not only some
                 if any(own[len(header) :]) or len(own) > max(width, len(header)):
@@ -112,7 +113,9 @@ def _rows(text: str, separator: str, header_line: int, header: list[str], path: 
                     raise UnmaskError(f"Line {line} of {path} has more cells than the header; {remedy}.")
                 given = {column: cell for column, cell in zip(columns, own, strict=False) if not cells.is_missing(cell)}
                 row = {column: given.get(column, "") for column in _HEADINGS}
-                is_heading = not any(cell for column, cell in row.items() if column != "model")
+                # A name beside "n/a" is a model of which nothing is known, and is listed.
+                filled = {column for column, cell in zip(columns, own, strict=False) if cell}
+                is_heading = filled <= {"model"} or not any(row.values())
                 if not is_heading and not _SUMMARY.fullmatch(cells.plain(row["model"])):
                     yield line, row
             line = header_line + reader.line_num + 1
