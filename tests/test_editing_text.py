@@ -122,6 +122,11 @@ def test_a_region_keeps_its_indentation_its_edges_and_its_newlines():
     assert Region("\ta()\r\n\tb()").replaced_by("a()\nc()") == "\ta()\r\n\tc()"
 
 
+@pytest.mark.parametrize(("ending", "around"), [("\r\n", ""), ("\r", ""), ("", "import a\r\n")])
+def test_a_single_line_of_a_crlf_file_grows_with_crlf(ending, around):
+    assert Region(f"a(){ending}", around).replaced_by("b()\nc()") == f"b()\r\nc(){ending}"
+
+
 def middle(prefix, suffix, pieces, stops=BLANK_LINE, whole=True, untrained=True):
     shape = Rejoin(prefix, suffix, stops, "\n", untrained=untrained)
     return "".join(map(shape.add, pieces)) + shape.finish(whole)

@@ -21,7 +21,7 @@ _FRAME = 256  # tokens of labels and fences, even if each is one byte
 def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str, str] = ("", "")) -> Start:
     """Gives the whole region, changed or not."""
     settings, warnings = defaults.without_spoilers(defaults.with_defaults(settings, defaults.EDIT))
-    region = Region(asked.region.replace(CURSOR, "", 1))
+    region = Region(asked.region.replace(CURSOR, "", 1), asked.before + asked.after)
     if runtime.choose(settings.decoding) == "verified" and not settings.prediction:
         settings = settings.model_copy(update={"prediction": f"{region.shown}\n{region.fence}"})
 

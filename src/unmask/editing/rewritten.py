@@ -13,8 +13,11 @@ from unmask.editing.tags import Edit
 class Region:
     """Models do best with code that is flush left and has Unix newlines, so they get that, and the rest is put back."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, around: str = "") -> None:
+        """The code `around` it shows the file's newlines where the region has none."""
         self.text = text
+        ended = text + "\n" * text.endswith("\r")
+        self._newline = newline_of(ended if "\n" in ended else around)
         rows = text.split("\n")
         filled = [index for index, row in enumerate(rows) if row.strip()] or [len(rows)]
         self._above, self._rows, self._below = (
@@ -36,11 +39,9 @@ class Region:
             for row in code.strip("\n").split("\n")
         ]
         if not self._rows:
-            return newline_of(self.text).join(rows)
+            return self._newline.join(rows)
         last_return = "\r" * self._rows[-1].endswith("\r")
-        return "\n".join(
-            [*self._above, newline_of(self.text + "\n" * bool(last_return)).join(rows) + last_return, *self._below]
-        )
+        return "\n".join([*self._above, self._newline.join(rows) + last_return, *self._below])
 
     def _flush(self, row: str) -> str:
         return row.removeprefix(self._margin).rstrip()
