@@ -103,7 +103,7 @@ def parse_result(text: str, path: Path) -> Result:
         raise UnmaskError(f"{path} is not valid JSON ({error}); {remedy}.") from error
     if not isinstance(data, dict) or not {"format", "version", "run", "date"} <= data.keys():
         raise UnmaskError(f"{path} is not a result file; {remedy}.")
-    if str(data["version"]) != str(FORMAT_VERSION):
+    if data["version"] not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         raise UnmaskError(f"{path} is of format version {data['version']!r:.20}, not {FORMAT_VERSION}; update unmask.")
     try:
         return TypeAdapter(Result).validate_python(data)
