@@ -19,6 +19,7 @@ JUDGED_TOKENS = 256
 
 class Learner(ABC):
     weights: Mapping[str, Tensor]  # all that a checkpoint must hold
+    peak_rate = 1.0  # relative to the optimiser's
     warm_up_steps = 30
 
     @abstractmethod

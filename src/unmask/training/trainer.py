@@ -51,7 +51,7 @@ class Trainer:
         saved_at = self.seconds
         while (left := 1 - (self.steps / budget.steps if budget.steps else self.seconds / budget.seconds)) > 0:
             rate = min((self.steps + 1) / self._learner.warm_up_steps, 1, 0.02 + left / 0.7)
-            report(self.step(rate, budget.accumulate))
+            report(self.step(rate * self._learner.peak_rate, budget.accumulate))
             if self.seconds - saved_at > min(_SAVE_EVERY_S, budget.seconds / 10):
                 self.save()
                 saved_at = self.seconds

@@ -70,6 +70,8 @@ class Drafter(Learner):
         self._examples = Examples(corpus, start.recipe.block, device)
         self._blocks = blocks
         self.weights = self._network.weights
+        if start.legs:  # the earlier text is gone, and full steps would undo what it taught
+            self.peak_rate = 0.3
 
     def figures(self, random: np.random.Generator) -> Figures:
         loss, run = self._network.loss(self._examples.batch(self._blocks, random))
