@@ -81,6 +81,24 @@ def test_good_drafts_save_passes_and_change_nothing(backend, temperature, open_r
         assert fidelity.traces(runtime, PROMPTS[1:2], False, **settings) == plain_bits
 
 
+def test_a_denoiser_rests_while_it_fails_and_returns_when_it_is_right_again(open_runtime):
+    runtime, settings = open_runtime(denoiser="none"), {"max_tokens": 200, "temperature": 2, "ignore_eos": True}
+    plain = Model(runtime).complete(PROMPTS[1], decoding="plain", seed=0, **settings).token_ids
+    runtime.backend.denoiser = oracle = Oracle(PROMPTS[1] + plain)
+    turn, asked = len(PROMPTS[1]) + 100, []
+
+    def refine(slot, memories, tokens, guesses):
+        if memories is None:
+            asked.append(slot)
+        return [0] * len(tokens), [{(oracle.text[slot] + 2 * (slot < turn)) % tiny.VOCABULARY: 0.99}] * len(tokens)
+
+    oracle.refine = refine
+    verified = Model(runtime).complete(PROMPTS[1], seed=0, **settings)
+    assert verified.token_ids == plain
+    assert 15 < sum(slot < turn for slot in asked) < 40
+    assert verified.timings.forward_passes < 175
+
+
 @pytest.mark.parametrize("shared", [10, 32, 33, 64, 150])
 def test_a_reused_prefix_brings_the_denoisers_keys_along(shared, denoiser_folder, open_runtime):
     """A fault here would leave the text right, so the drafts themselves are compared."""

@@ -18,6 +18,7 @@ MOST_CHILDREN = 8
 _NEGLIGIBLE = 0.02
 _PACE = 0.15  # at which what is usual follows the latest cycles
 _BETWEEN_PASSES = 0.2  # the time of drafting and of the engine, relative to a pass of one row
+_HOPELESS, _LONGEST_REST = 1.15, 5
 _USUAL_BEST_CHILD = 0.75  # a node is expanded if a child with this share of its chance would get a row
 _MEAN_NOISE = 0.5772
 _COPYING = 12  # a match this long is a copy, and how reliable copies are differs from request to request
@@ -50,8 +51,15 @@ class Drafter:
         self._favourite: tuple[int, float] | None = None
         self._hits = self._promised = 4.0
         self._usual_rows, self._usual_tokens = 3.0, 2.0
+        self._denoised_tokens = 2.0  # that a cycle with the denoiser delivers
+        self._rested = 0  # cycles since the last one
         self._root_matches: Matches = {}
         self._copied, self._miscopied = 40.0 if prediction else 4.0, 1.0
+
+    def rests_denoiser(self, budget: Budget) -> bool:
+        """Denoising costs about a row, which is a loss under load, and while its drafts keep failing."""
+        crowded = budget.time(3) > 1.45 * budget.time(1)
+        return crowded or (self._denoised_tokens < _HOPELESS and self._rested < _LONGEST_REST)
 
     def draft(
         self, pages: Sequence[int], gist: Floats | None, budget: Budget, depth_limit: int, guide: Guide, forced: int = 0
@@ -61,7 +69,8 @@ class Drafter:
         The model has not yet seen that token, nor the `forced` ones before it.
         """
         self._text += self._tokens[len(self._text) - self._offset :]
-        block, root = self._begin(pages, gist, budget, guide, forced)
+        block, root = self._begin(pages, gist, guide, forced)
+        self._rested = self._rested + 1 if block is None else 0
         prices = self._prices(budget, forced)
         trust = min(1.0, self._hits / self._promised)
 
@@ -91,6 +100,8 @@ class Drafter:
 
     def learn(self, tokens: Sequence[int]) -> None:
         """Takes the tokens that really followed the last draft's root. Drafts that keep failing then shrink."""
+        if not self._rested:
+            self._denoised_tokens += _PACE * (len(tokens) - self._denoised_tokens)
         if self._favourite:
             self._hits = 0.97 * self._hits + (tokens[0] == self._favourite[0])
             self._promised = 0.97 * self._promised + self._favourite[1]
@@ -111,27 +122,27 @@ class Drafter:
         Judging a cycle by its own rate instead would cut sure drafts short, and pad out hopeless ones.
         """
         times = [budget.time(rows) for rows in range(forced + 1, max(budget.rows, forced + 1) + 1)]
-        usual = budget.time(round(self._usual_rows)) + _BETWEEN_PASSES * budget.time(1)
-        return [self._usual_tokens / usual * (after - before) for before, after in itertools.pairwise(times)]
+        between = _BETWEEN_PASSES * budget.time(1)
+        usual = self._usual_tokens / (budget.time(round(self._usual_rows)) + between)
+        rate = max(usual, 1 / (budget.time(1) + between))  # when the load jumps, what was usual is worse than no draft
+        return [rate * (after - before) for before, after in itertools.pairwise(times)]
 
     def _begin(
-        self, pages: Sequence[int], gist: Floats | None, budget: Budget, guide: Guide, forced: int
+        self, pages: Sequence[int], gist: Floats | None, guide: Guide, forced: int
     ) -> tuple[Floats | None, Node]:
         """Denoises the block that opens with the first unseen token, and walks through it to the last settled one."""
         anchor = len(self._tokens) - 1 - forced
         self._lookup.advance(self._offset + anchor + 1)
-        block = self._denoise(pages, gist, budget, anchor)
+        block = self._denoise(pages, gist, anchor)
         node = Node(self._tokens[anchor], guide)
         for depth, token in enumerate(self._tokens[anchor + 1 :]):
             self._expand([node], block, depth)
             node = Node(token, guide, node)
         return block, node
 
-    def _denoise(self, pages: Sequence[int], gist: Floats | None, budget: Budget, anchor: int) -> Floats | None:
+    def _denoise(self, pages: Sequence[int], gist: Floats | None, anchor: int) -> Floats | None:
         denoiser, known = self._denoiser, self._tokens[anchor:]
         if denoiser is None or gist is None or len(known) > denoiser.block:
-            return None
-        if is_crowded(budget):
             return None
         suggested, length = self._lookup.continuation(denoiser.block - 1)
         if length >= _COPYING and self._copy_chance > _SURE_COPY:
@@ -181,11 +192,6 @@ def _permitted(chances: dict[int, float], guide: Guide) -> dict[int, float]:
         return chances
     left = max(1 - sum(chances.values()), 1e-6) + sum(kept.values())
     return {token: chance / left for token, chance in kept.items()}
-
-
-def is_crowded(budget: Budget) -> bool:
-    """Denoising costs about a row, and a first guess is right about two times in three. Under load that is a loss."""
-    return budget.time(3) > 1.45 * budget.time(1)
 
 
 def _worthwhile(nodes: list[Node], prices: Sequence[float]) -> list[Node]:

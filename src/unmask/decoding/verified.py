@@ -10,7 +10,7 @@ import numpy as np
 
 from unmask.backends.interface import Backend, Read, Readout, Segment, causal_rows, tree_rows
 from unmask.decoding.decoder import Budget, Place, Task
-from unmask.decoding.drafting import Drafter, Node, is_crowded
+from unmask.decoding.drafting import Drafter, Node
 from unmask.decoding.plain import PlainDecoder
 from unmask.storage import Floats
 
@@ -28,7 +28,7 @@ class VerifiedDecoder(PlainDecoder):
         self._gist: Floats | None = None
         # While the denoiser sits out, it is shown the model's states in bulk. Missing some can only spoil a draft.
         self._unobserved: dict[int, Floats] = {}
-        self._crowded = False
+        self._resting = False
         self._nodes: list[Node] = []
         if self._denoiser:
             self.cache_kind = "causal, with the denoiser's keys"
@@ -40,8 +40,8 @@ class VerifiedDecoder(PlainDecoder):
         self._nodes = []
         if self.cached - 1 not in self._unobserved:  # the pages were taken away
             self._unobserved.clear()
-        self._crowded = not self.unread and is_crowded(budget)
-        if not self._crowded:
+        self._resting = not self.unread and self._drafter.rests_denoiser(budget)
+        if not self._resting:
             self._observe(pages)
         segment = super().plan(pages, budget) if self.unread else self._plan_draft(pages, budget)
         segment.taps = self._denoiser.taps if self._denoiser else ()
@@ -57,7 +57,7 @@ class VerifiedDecoder(PlainDecoder):
         following = self.tokens[start + 1 : self.cached + 1]
         if self._denoiser and readout.states is not None and following:
             self._unobserved.update(enumerate(readout.states[kept[: len(following)]], start))
-        if not self._crowded or self.done or len(self._unobserved) >= _MOST_UNOBSERVED:
+        if not self._resting or self.done or len(self._unobserved) >= _MOST_UNOBSERVED:
             self._observe(segment.pages)
 
     def draft(self) -> list[Place]:
@@ -76,9 +76,8 @@ class VerifiedDecoder(PlainDecoder):
 
     def _plan_draft(self, pages: Sequence[int], budget: Budget) -> Segment:
         forced = causal_rows(self.tokens[self.cached : -1], self.cached)
-        self._nodes = nodes = self._drafter.draft(
-            pages, self._gist, budget, self.end - len(self.tokens) - 1, self.guide, len(forced)
-        )
+        gist, depth_limit = None if self._resting else self._gist, self.end - len(self.tokens) - 1
+        self._nodes = nodes = self._drafter.draft(pages, gist, budget, depth_limit, self.guide, len(forced))
         index_of = {node: index for index, node in enumerate(nodes)}
         parents = [index_of[node.parent] if node.parent else -1 for node in nodes]
         rows = tree_rows([node.token for node in nodes], parents, len(self.tokens) - 1)
