@@ -48,7 +48,7 @@ def measure(args: argparse.Namespace, results: report.Results) -> None:
     results["passes"] = passes.measure(runtime.backend, text, args.threads)
     results["cycle_ms"] = cycle.profile(runtime, [encoded[prompt] for prompt in firsts], args.max_tokens)
 
-    exchanges, results["workloads"] = [], {}
+    exchanges, results["workloads"] = list[tuple[list[int], list[int]]](), {}
     with field.started([*PEERS, *PARTS]) as contenders:
         for kind, prompts in workloads.items():
             _say(f"Timing {kind}")

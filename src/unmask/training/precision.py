@@ -47,9 +47,9 @@ class Int8Products(TorchFunctionMode):
     ) -> Any:
         if func is not functional.linear or kwargs or min(args[1].shape) < _LEAST_SIDE:
             return func(*args, **kwargs or {})
-        x, weight, bias = (*args, None)[:3]
+        x, weight, *bias = args
         y = _Product.apply(x.flatten(0, -2), weight, self).unflatten(0, x.shape[:-1])
-        return y if bias is None else y + bias
+        return y + bias[0] if bias and bias[0] is not None else y
 
     def multiply(self, x: Tensor, weight: Tensor, transposed: bool) -> Tensor:
         """`linear(x, weight)`, or `linear(x, weight.T)`."""
