@@ -1,9 +1,10 @@
 """What a converted model keeps of its parent, and what it gains. Nothing is timed.
 
-python -m benchmarks.conversion FOLDER [--prompts mt-bench.jsonl] [--thresholds 0.3 0.9]
+python -m benchmarks.conversion NAME_OR_FOLDER [--prompts mt-bench.jsonl] [--thresholds 0.6 0.9]
 """
 
 import argparse
+import functools
 import json
 import math
 import random
@@ -18,7 +19,9 @@ from unmask.checkpoint.converted import FILE_NAME, Changes, find_converted
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.settings import PRESETS
 from unmask.model import Model
+from unmask.request import Settings
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.system import default_threads
 from unmask.text.loops import loops
 from unmask.training.conversion.objective import unchanged
 
@@ -50,8 +53,8 @@ _MEANWHILE = (
 
 
 def answers(runtime: Runtime, prompts: Sequence[list[int]], **settings: Any) -> tuple[list[Exchange], dict[str, Any]]:
-    """The greedy answers that do not loop, and their figures. Every pass after the prompt is counted."""
-    streams = [Model(runtime).stream(prompt, temperature=0, **settings) for prompt in prompts]
+    """The answers that do not loop, and their figures. Every pass after the prompt is counted."""
+    streams = [Model(runtime).stream(prompt, seed=seed, **settings) for seed, prompt in enumerate(prompts)]
     replies = zip(prompts, (stream.reply() for stream in streams), strict=True)
     kept = [(prompt, reply) for prompt, reply in replies if not loops(reply.text)]
     tokens, passes = sum(len(r.token_ids) - 1 for _, r in kept), sum(r.timings.forward_passes for _, r in kept)
@@ -124,19 +127,20 @@ def names_restored_untrained(source: str, parent: Runtime) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="A folder that `unmask convert` made.")
+    parser.add_argument("model", help="smol-diffusion, or a folder that `unmask convert` made.")
     parser.add_argument("--parent", default=PARENT)
     parser.add_argument("--judge", default=DEFAULT_MODEL, help="It must share the parent's tokenizer.")
     parser.add_argument("--prompts", type=Path, help="MT-Bench's questions, to add to those of prompts.json.")
-    parser.add_argument("--thresholds", type=float, nargs="*", default=[0.3, 0.5, 0.7, 0.9])
-    parser.add_argument("--max-tokens", type=int, default=160)
+    parser.add_argument("--thresholds", type=float, nargs="*", default=[0.6, 0.9, 0.7])
+    parser.add_argument("--max-tokens", type=int, default=128)
+    parser.add_argument("--threads", type=int, default=default_threads())
     given = parser.parse_args()
 
     texts = [text for own in json.loads(Path(__file__).with_name("prompts.json").read_bytes()).values() for text in own]
     if given.prompts:
         texts += [json.loads(line)["turns"][0] for line in given.prompts.read_bytes().splitlines() if line.strip()]
-    sources = (given.model, given.parent, given.judge)
-    converted, parent, judge = (Runtime(source, Options(denoiser="none")) for source in sources)
+    sources, options = (given.model, given.parent, given.judge), Options(denoiser="none", threads=given.threads)
+    converted, parent, judge = (Runtime(source, options) for source in sources)
     prompts = [parent.encode_chat([{"role": "user", "content": text}]) for text in texts]
 
     def report(label: str, figures: dict[str, Any]) -> None:
@@ -145,15 +149,26 @@ def main() -> None:
         )
         print(f"{label}: {', '.join(cells)}", flush=True)
 
-    own, figures = answers(parent, prompts, max_tokens=given.max_tokens, decoding="plain")
-    report("parent", figures | {"perplexity": (baseline := perplexity(judge, own))})
-    default = PRESETS["converted"].threshold
-    for threshold in [default, *(threshold for threshold in given.thresholds if threshold != default)]:
-        kept, figures = answers(converted, prompts, max_tokens=given.max_tokens, diffusion={"threshold": threshold})
-        report(f"threshold {threshold}", figures | {"perplexity / parent's": perplexity(judge, kept) / baseline})
+    @functools.cache
+    def baseline(temperature: float) -> tuple[list[Exchange], float]:
+        own, figures = answers(parent, prompts, max_tokens=given.max_tokens, temperature=temperature, decoding="plain")
+        report(f"parent, temperature {temperature}", figures | {"perplexity": (judged := perplexity(judge, own))})
+        return own, judged
+
+    def compare(temperature: float, **diffusion: Any) -> None:
+        settings = {"max_tokens": given.max_tokens, "temperature": temperature, "diffusion": diffusion}
+        kept, figures = answers(converted, prompts, **settings)
+        ratio = perplexity(judge, kept) / baseline(temperature)[1]
+        report(f"{diffusion or 'preset'}, temperature {temperature}", figures | {"perplexity / parent's": ratio})
+
+    compare(0)
     restored = {"converted": names_restored(converted), "parent": names_restored(parent)}
     report("names restored", restored | {"parent shown the whole text": names_restored_untrained(given.model, parent)})
-    report("revision", repairs(converted, own))  # last, since it overwrites the engine's cache
+    report("revision", repairs(Runtime(given.model, options), baseline(0)[0]))  # it overwrites a runtime's cache
+    compare(Settings().temperature)
+    for threshold in given.thresholds:
+        compare(0, threshold=threshold, score=PRESETS["converted"].score)
+    compare(0, threshold=PRESETS["converted"].threshold)
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ def test_a_change_is_a_diff_until_it_is_applied_and_can_be_undone(visit, server)
 
 def test_the_canvas_names_a_model_that_can_fill_it(visit, server):
     page = visit(server, "canvas")
-    expect(page.locator("#canvas .instead")).to_contain_text("unmask serve --model FacebookAI/roberta-base")
+    expect(page.locator("#canvas .instead")).to_contain_text("unmask serve --model smol-diffusion")
     expect(page.locator("#canvas form")).to_be_hidden()
 
 

@@ -16,7 +16,7 @@ def fill(
     text: Annotated[
         str, Argument(help="With ___ for each blank. Standard input if left out.", show_default=False)
     ] = "",
-    model: options.ModelOption = "FacebookAI/roberta-base",
+    model: options.ModelOption = "smol-diffusion",
     max_tokens: Annotated[int | None, Option(help="For each blank.  [default: 8]")] = None,
     temperature: Annotated[float | None, Option(help="[default: 0]")] = None,
     seed: int | None = None,

@@ -19,10 +19,6 @@ def committed(parts: Parts, picks: Mapping[int, Pick], count: int, luck: Callabl
     places = list(picks)
     if parts.entropy_bound is not None:
         return [places[index] for index in within_entropy([picks[at].entropy for at in places], parts.entropy_bound)]
-    if parts.threshold is not None:
-        if sure := [at for at in places if confidence(picks[at]) > parts.threshold]:
-            return sure
-        count = 1
     scores: dict[str, Callable[[int], float]] = {
         "confidence": lambda at: picks[at].logprob,
         "margin": lambda at: _margin(picks[at]),
@@ -30,7 +26,10 @@ def committed(parts: Parts, picks: Mapping[int, Pick], count: int, luck: Callabl
         "random": luck,
         "leftmost": lambda at: -at,
     }
-    return sorted(places, key=scores[parts.score], reverse=True)[:count]
+    ranked = sorted(places, key=scores[parts.score], reverse=True)
+    if parts.threshold is None:
+        return ranked[:count]
+    return ranked[:1] + [at for at in ranked[1:] if confidence(picks[at]) > parts.threshold]
 
 
 def within_entropy(entropies: Sequence[float], bound: float) -> list[int]:

@@ -58,7 +58,16 @@ PRESETS = {
     "sdar": replace(_LLADA2, threshold=0.85),
     "fast-dllm-v2": replace(_LLADA2, threshold=0.9, top_p=0.95, sub_blocks=4, greedy_opening=True),
     "nemotron": Parts(threshold=0.9, cache="exact"),
-    "converted": Parts(threshold=0.6, editing_threshold=0.7, editing_steps=0, cache="exact", folded=True, padded=False),
+    # After little training, a token that is merely the likeliest is often wrong unless all before it is known.
+    "converted": Parts(
+        score="leftmost",
+        threshold=0.8,
+        editing_threshold=0.9,
+        editing_steps=0,
+        cache="exact",
+        folded=True,
+        padded=False,
+    ),
 }
 
 _USUAL_BLOCK = 32
@@ -94,9 +103,7 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
         raise refusal(rules[1], f"is another commit rule than {rules[0]}; give only one of them")
     if effort and not rules:
         given["threshold"] = _THRESHOLD_AT_EFFORT[effort]
-        if effort == "instant" and preset.threshold:  # never slower than no effort at all
-            given["threshold"] = min(given["threshold"], preset.threshold)
-    if "threshold" in given:
+    if "threshold" in rules or ("threshold" in given and preset.threshold is None):
         preset = replace(preset, score="confidence")
     elif rules:
         preset = replace(preset, threshold=None)
