@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("--parent", default=PARENT)
     parser.add_argument("--judge", default=DEFAULT_MODEL, help="It must share the parent's tokenizer.")
     parser.add_argument("--prompts", type=Path, help="MT-Bench's questions, to add to those of prompts.json.")
-    parser.add_argument("--thresholds", type=float, nargs="*", default=[0.6, 0.9, 0.7])
+    parser.add_argument("--thresholds", type=float, nargs="*", default=[0.6, 0.7, 0.9])
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--threads", type=int, default=default_threads())
     given = parser.parse_args()
@@ -150,9 +150,10 @@ def main() -> None:
         print(f"{label}: {', '.join(cells)}", flush=True)
 
     @functools.cache
-    def baseline(temperature: float) -> tuple[list[Exchange], float]:
-        own, figures = answers(parent, prompts, max_tokens=given.max_tokens, temperature=temperature, decoding="plain")
-        report(f"parent, temperature {temperature}", figures | {"perplexity": (judged := perplexity(judge, own))})
+    def baseline(temperature: float, top_p: float = 1) -> tuple[list[Exchange], float]:
+        sampling = {"temperature": temperature, "top_p": top_p}
+        own, figures = answers(parent, prompts, max_tokens=given.max_tokens, decoding="plain", **sampling)
+        report(f"parent, {sampling}", figures | {"perplexity": (judged := perplexity(judge, own))})
         return own, judged
 
     def compare(temperature: float, **diffusion: Any) -> None:
@@ -166,9 +167,9 @@ def main() -> None:
     report("names restored", restored | {"parent shown the whole text": names_restored_untrained(given.model, parent)})
     report("revision", repairs(Runtime(given.model, options), baseline(0)[0]))  # it overwrites a runtime's cache
     compare(Settings().temperature)
+    baseline(Settings().temperature, PRESETS["converted"].top_p)
     for threshold in given.thresholds:
         compare(0, threshold=threshold, score=PRESETS["converted"].score)
-    compare(0, threshold=PRESETS["converted"].threshold)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -122,6 +123,10 @@ def terminal():
     termios = pytest.importorskip("termios")
     import fcntl
 
+    def hear_ctrl_c():
+        fcntl.ioctl(0, termios.TIOCSCTTY)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job starts with it ignored
+
     with contextlib.ExitStack() as stack:
 
         def start(*arguments, **env):
@@ -133,7 +138,7 @@ def terminal():
                 **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
                 env=inherited | {"TERM": "xterm", "PYTHONUTF8": "1", "COLUMNS": "80", "LINES": "40"} | env,
                 start_new_session=True,
-                preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),  # so that Ctrl-C is a signal
+                preexec_fn=hear_ctrl_c,
             )
             os.close(slave)
             stack.callback(os.close, master)

@@ -200,7 +200,7 @@ def test_with_reduced_motion_drafts_do_not_flicker(page):
         page.emulate_media(reduced_motion=motion)
         page.reload()
         page.evaluate(watch)
-        amend(page, max_tokens=2000, ignore_eos=True)
+        amend(page, max_tokens=2000, logit_bias={"100": 100, "101": 100})  # a text of two letters is worth drafting
         page.locator("#new-chat").click()
         expect(ask(page).locator(".badge")).to_be_hidden()  # the scrubber rests on the last frame
         assert page.evaluate("window.drafts") == drafts

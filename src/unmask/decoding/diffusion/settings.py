@@ -59,6 +59,7 @@ PRESETS = {
     "fast-dllm-v2": replace(_LLADA2, threshold=0.9, top_p=0.95, sub_blocks=4, greedy_opening=True),
     "nemotron": Parts(threshold=0.9, cache="exact"),
     # After little training, a token that is merely the likeliest is often wrong unless all before it is known.
+    # And only the parent's first choices were distilled, so the tail is cut off.
     "converted": Parts(
         score="leftmost",
         threshold=0.8,
@@ -67,6 +68,7 @@ PRESETS = {
         cache="exact",
         folded=True,
         padded=False,
+        top_p=0.8,
     ),
 }
 
