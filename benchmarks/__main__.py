@@ -2,12 +2,12 @@ import argparse
 import datetime
 import json
 import platform
-import sys
 from pathlib import Path
 
 from benchmarks import fidelity
 from benchmarks.speed import chart, cycle, passes, report, strain, turns
 from benchmarks.speed.field import PARTS, PEER, PEERS, Field
+from unmask.cli.options import say
 from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
 FORMAT_VERSION = 2
@@ -44,14 +44,14 @@ def measure(args: argparse.Namespace, results: report.Results) -> None:
     results["setup"] = [platform.platform(), *runtime.describe(), *field.describe_peer()]
     results["weights_mb"] = runtime.backend.weight_bytes / 1e6
 
-    _say("Timing passes and cycles")
+    say("Timing passes and cycles")
     results["passes"] = passes.measure(runtime.backend, text, args.threads)
     results["cycle_ms"] = cycle.profile(runtime, [encoded[prompt] for prompt in firsts], args.max_tokens)
 
     exchanges, results["workloads"] = list[tuple[list[int], list[int]]](), {}
     with field.started([*PEERS, *PARTS]) as contenders:
         for kind, prompts in workloads.items():
-            _say(f"Timing {kind}")
+            say(f"Timing {kind}")
             rounds = turns.answer_all(contenders, prompts, max_tokens=args.max_tokens)
             results["workloads"][kind] = turns.summarise(rounds)
             answers = (own["plain"].body["choices"][0]["token_ids"] for own in rounds)
@@ -61,25 +61,21 @@ def measure(args: argparse.Namespace, results: report.Results) -> None:
         server, _ = contenders["verified"]
         results["second_start_s"], results["resident_mb"] = server.ready_s, server.process.memory_info().rss / 1e6
 
-    _say("Timing sampled answers")
+    say("Timing sampled answers")
     with field.started([*PEERS, "plain", "verified"]) as contenders:
         mix = [prompt for own in workloads.values() for prompt in own[:3]]
         rounds = turns.answer_all(contenders, mix, max_tokens=args.max_tokens, **SAMPLED)
         results["workloads"][f"mix at {SAMPLED['temperature']}"] = turns.summarise(rounds)
 
-    _say("Timing failing drafts and a long context")
+    say("Timing failing drafts and a long context")
     with field.started(["plain", "verified"], "--prefix-cache-mb", "1024") as contenders:
         results["failing_drafts"] = strain.failing_drafts(contenders, firsts)
         results["by_context"] = strain.by_context(contenders, runtime.tokenizer, text)
 
-    _say("Checking the answers")
+    say("Checking the answers")
     results["exactness"] = fidelity.exactness(runtime, [encoded[prompt] for prompt in firsts], max_tokens=48)
     results["agreement"] = fidelity.agreement(runtime.checkpoint.folder, exchanges)
     results["figures"] = report.ratios(results)
-
-
-def _say(stage: str) -> None:
-    print(stage, file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":

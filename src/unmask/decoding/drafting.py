@@ -14,11 +14,12 @@ from unmask.decoding.guide import Guide
 from unmask.decoding.lookup import Lookup, Matches
 from unmask.storage import Floats
 
-MOST_CHILDREN = 8
+MOST_CHILDREN = 8  # of a node; with 1, every draft is a chain
 _NEGLIGIBLE = 0.02
 _PACE = 0.15  # at which what is usual follows the latest cycles
 _BETWEEN_PASSES = 0.2  # the time of drafting and of the engine, relative to a pass of one row
-_HOPELESS, _LONGEST_REST = 1.15, 5
+_HOPELESS = 1.15  # tokens a cycle, below which the denoiser costs more than it brings
+_LONGEST_REST = 5  # cycles, after which it gets another try
 _USUAL_BEST_CHILD = 0.75  # a node is expanded if a child with this share of its chance would get a row
 _MEAN_NOISE = 0.5772
 _COPYING = 12  # a match this long is a copy, and how reliable copies are differs from request to request
@@ -89,7 +90,8 @@ class Drafter:
                         children.append(Node(token, after, parent, reach * chance))
             nodes = _worthwhile(nodes + children, prices)
             # A new node must pay for one more row, or displace the least likely node.
-            promising = min([nodes[-1].chance, *prices[len(nodes) - 1 :][:1]]) / _USUAL_BEST_CHILD
+            next_price = prices[len(nodes) - 1] if len(nodes) <= len(prices) else math.inf
+            promising = min(next_price, nodes[-1].chance) / _USUAL_BEST_CHILD
             frontier = [node for node in nodes if node.parent in frontier and node.chance > promising]
             if not frontier:
                 break

@@ -18,13 +18,12 @@ from unmask.storage import Floats, Table
 
 _NAMED = 6  # tokens of the shortlist, for each node
 _EMBEDDINGS_KEPT = 4096
-_EPS = 1e-6
 _ROWS_AT_ONCE = 512
 
 
 def unit_rows(x: Floats) -> Floats:
     """Scales the last axis to a mean square of 1."""
-    return x / np.sqrt(np.square(x).sum(-1, keepdims=True) / x.shape[-1] + _EPS)
+    return x / np.sqrt(np.square(x).sum(-1, keepdims=True) / x.shape[-1] + 1e-6)
 
 
 class NativeDenoiser:
@@ -39,6 +38,7 @@ class NativeDenoiser:
         self._recipe = recipe = weights.recipe
         self.taps, self.block = recipe.taps, recipe.block
         self._machine = machine
+        self._eps = recipe.body.eps
         self._embedding = checkpoint.table("embed.weight")
         self._named = min(_NAMED, len(weights.shortlist))
         tensors, packer = weights.tensors, Packer(machine, "int8" if int8 else "float32")
@@ -61,7 +61,7 @@ class NativeDenoiser:
         gists = np.empty((len(states), self._recipe.width), np.float32)
         context = np.empty((len(states), self._recipe.layers * 2 * self._recipe.width), np.float32)
         self._machine.multiply(self._gist, inputs, gists)
-        self._machine.multiply(self._context, gists, context, norm=self._gist_norm, eps=_EPS)
+        self._machine.multiply(self._context, gists, context, norm=self._gist_norm, eps=self._eps)
         self._body.inject([(pages, causal_rows(following, start))], context)
         return gists[-1]
 
@@ -124,7 +124,7 @@ def _refiner(weights: DenoiserWeights, head: Table, machine: _core.Machine, pack
         path=packer.lone(tensors["path.weight"]),
         steps=[step(f"refine.{index}") for index in range(weights.recipe.refinements)],
         norm=tensors["norm.weight"],
-        eps=_EPS,
+        eps=weights.recipe.body.eps,
         gate=packer.lone(np.concatenate([tensors["gate.weight"], tensors["gate.choices"]])),
         head=packer.lone(folded),
         shortlist=weights.shortlist,
