@@ -7,6 +7,7 @@ namespace {
 
 // Long enough to bridge Python's work between two passes. After it, an idle pool costs nothing.
 constexpr auto kStayAwake = std::chrono::milliseconds(2);
+constexpr int kClaimedFraction = 4;
 
 // Spins briefly, then offers the core to others between looks. False if `patience` runs out first.
 template <class Ready>
@@ -69,15 +70,18 @@ void Pool::run(int count, const void* body, Call call) {
 }
 
 void Pool::drain(int thread) {
-  const auto has_task = [](uint64_t range) { return static_cast<uint32_t>(range) < range >> 32; };
   int done = 0;
   for (int offset = 0; offset < threads(); ++offset) {
     std::atomic<uint64_t>& range = shares_[(thread + offset) % threads()].range;
-    while (has_task(range.load(std::memory_order_relaxed))) {
-      const uint64_t claim = range.fetch_add(1, std::memory_order_acquire);
-      if (!has_task(claim)) break;
-      call_(body_, static_cast<int>(static_cast<uint32_t>(claim)), thread);
-      ++done;
+    for (uint64_t seen = range.load(std::memory_order_relaxed);;) {
+      const int first = static_cast<int>(static_cast<uint32_t>(seen)), left = static_cast<int>(seen >> 32) - first;
+      if (left == 0) break;
+      // A claim waits for the thread's stores to land, so it takes many tasks while many are left.
+      const int count = 1 + left / kClaimedFraction;
+      if (!range.compare_exchange_weak(seen, seen + count, std::memory_order_acquire)) continue;
+      for (int task = first; task < first + count; ++task) call_(body_, task, thread);
+      done += count;
+      seen += count;
     }
   }
   if (done) unfinished_.fetch_sub(done, std::memory_order_release);

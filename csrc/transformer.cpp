@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 namespace unmask {
 namespace {
@@ -178,7 +179,10 @@ void Transformer::prepare_rotary(const Batch& batch) {
 
 // Cuts the rows into attention tasks, and gives each thread room for the largest.
 void Transformer::prepare_attention(const Batch& batch) {
-  const int heads = shape_.heads / shape_.kv_heads, most_rows = std::max(1, kQueriesPerTask / heads);
+  const int heads = shape_.heads / shape_.kv_heads, threads = machine_.pool.threads();
+  const int even_spans = threads / std::gcd(threads, shape_.kv_heads);  // so many give each thread as many tasks
+  const int even_rows = pieces(static_cast<int>(batch.rows.size()), even_spans);
+  const int most_rows = std::max(1, std::min(even_rows, kQueriesPerTask / heads));
   int end = 0;
   spans_.clear();
   for (int row = 0; row < std::ssize(batch.rows); ++row) {

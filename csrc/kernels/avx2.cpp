@@ -11,7 +11,8 @@ struct Avx2 {
   using Ints = int32_t __attribute__((vector_size(32)));
   using UnsignedShorts = uint16_t __attribute__((vector_size(32)));
   static constexpr int kLanes = 8;
-  static constexpr int kInt8Rows = 4;
+  static constexpr int kInt8Rows = 6;
+  static constexpr int kInt8Columns = kPanel;
   static constexpr int kFloatRows = 3;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -24,23 +25,21 @@ struct Avx2 {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
   }
 
+  // As a float, because that broadcast is a bare load and takes no arithmetic port.
   static UNMASK_INLINE __m256i broadcast(const void* four_bytes) {
-    int32_t word;
+    float word;
     std::memcpy(&word, four_bytes, sizeof word);
-    return _mm256_set1_epi32(word);
+    return _mm256_castps_si256(_mm256_set1_ps(word));
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
-                                          float* sums) {
-    for (int panel = 0; panel < kTile; panel += kPanel) {
-      for (const Group* group = x; group < x + groups; ++group) {
-        __m256i earlier[Rows][2];  // the group's sums so far, so that it is scaled only once
-        UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run, tile += kPanel * kRun) {
-          prefetcher.step();
-          multiply_run<Rows>(reinterpret_cast<const __m256i*>(tile), group, stride, run, earlier, sums + panel);
-        }
-      }
+  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t, const Group* x, int stride, auto& prefetcher,
+                                           float* sums) {
+    __m256i earlier[Rows][2];  // the group's sums so far, so that it is scaled only once
+    UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run) {
+      prefetcher.step();
+      const auto* codes = reinterpret_cast<const __m256i*>(weights + run * kPanelRunBytes);
+      multiply_run<Rows>(codes, x, stride, run, earlier, sums);
     }
   }
 

@@ -12,6 +12,7 @@ struct Avx512 {
   using UnsignedShorts = uint16_t __attribute__((vector_size(64)));
   static constexpr int kLanes = 16;
   static constexpr int kInt8Rows = 8;
+  static constexpr int kInt8Columns = kTile;
   static constexpr int kFloatRows = 8;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -34,32 +35,29 @@ struct Avx512 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
-                                          float* sums) {
-    const size_t panel_bytes = size_t{kPanelGroupBytes} * groups;
-    for (const Group* end = x + groups; x < end; ++x) {
-      __m512i exact[Rows][2];
-      UNMASK_UNROLL for (int r = 0; r < Rows; ++r) exact[r][0] = exact[r][1] = _mm512_set1_epi32(x[r * stride].start);
-      UNMASK_UNROLL for (int at = 0; at < kGroup; at += 4, tile += 64) {
-        if (at % (kRun / 2) == 0) prefetcher.step();
-        const __m512i first = _mm512_loadu_si512(tile), second = _mm512_loadu_si512(tile + panel_bytes);
-        UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
-          int32_t word;
-          std::memcpy(&word, x[r * stride].codes + at, sizeof word);
-          const __m512i codes = _mm512_set1_epi32(word);
-          add_dot(exact[r][0], first, codes);
-          add_dot(exact[r][1], second, codes);
-        }
-      }
+  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t panel_bytes, const Group* x, int stride,
+                                           auto& prefetcher, float* sums) {
+    __m512i exact[Rows][2];
+    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) exact[r][0] = exact[r][1] = _mm512_set1_epi32(x[r * stride].start);
+    UNMASK_UNROLL for (int at = 0; at < kGroup; at += 4, weights += 64) {
+      if (at % (kRun / 2) == 0) prefetcher.step();
+      const __m512i first = _mm512_loadu_si512(weights), second = _mm512_loadu_si512(weights + panel_bytes);
       UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
-        const __m512 scale = _mm512_set1_ps(x[r * stride].scale);
-        UNMASK_UNROLL for (int panel = 0; panel < 2; ++panel) {
-          float* sum = sums + r * kTile + panel * kPanel;
-          _mm512_store_ps(sum, _mm512_fmadd_ps(_mm512_cvtepi32_ps(exact[r][panel]), scale, _mm512_load_ps(sum)));
-        }
+        int32_t word;
+        std::memcpy(&word, x[r * stride].codes + at, sizeof word);
+        const __m512i codes = _mm512_set1_epi32(word);
+        add_dot(exact[r][0], first, codes);
+        add_dot(exact[r][1], second, codes);
       }
-      asm volatile("" : : "r"(sums) : "memory");  // the float sums belong in memory: no registers are left
     }
+    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+      const __m512 scale = _mm512_set1_ps(x[r * stride].scale);
+      UNMASK_UNROLL for (int panel = 0; panel < 2; ++panel) {
+        float* sum = sums + r * kTile + panel * kPanel;
+        _mm512_store_ps(sum, _mm512_fmadd_ps(_mm512_cvtepi32_ps(exact[r][panel]), scale, _mm512_load_ps(sum)));
+      }
+    }
+    asm volatile("" : : "r"(sums) : "memory");  // the float sums belong in memory: no registers are left
   }
 };
 

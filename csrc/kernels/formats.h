@@ -27,6 +27,7 @@ constexpr int kCodeOffset = 128;
 // a run and still gets the exact sum. Rotated values are near Gaussian, so this costs little precision.
 constexpr int kRun = 32;
 constexpr int kRunsPerGroup = kGroup / kRun;
+constexpr int kPanelRunBytes = kPanel * kRun;
 
 struct CodeLimits {
   float pair;  // length of two neighbouring codes

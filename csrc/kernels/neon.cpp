@@ -12,6 +12,7 @@ struct Neon {
   using UnsignedShorts = uint16_t __attribute__((vector_size(16)));
   static constexpr int kLanes = 4;
   static constexpr int kInt8Rows = 4;
+  static constexpr int kInt8Columns = kPanel;
   static constexpr int kFloatRows = 3;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
@@ -33,26 +34,22 @@ struct Neon {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
-                                          float* sums) {
-    for (int panel = 0; panel < kTile; panel += kPanel) {
-      for (const Group* group = x; group < x + groups; ++group) {
-        int32x4_t exact[Rows][4] = {};
-        for (int at = 0; at < kGroup; at += 16, tile += 16 * kPanel) {
-          if (at % kRun == 0) prefetcher.step();
-          int8x16_t codes[Rows];
-          UNMASK_UNROLL for (int r = 0; r < Rows; ++r) codes[r] = vld1q_s8(group[r * stride].codes + at);
-          add_dots<0>(tile, codes, exact);
-          add_dots<1>(tile, codes, exact);
-          add_dots<2>(tile, codes, exact);
-          add_dots<3>(tile, codes, exact);
-        }
-        UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
-          UNMASK_UNROLL for (int v = 0; v < 4; ++v) {
-            float* sum = sums + r * kTile + panel + v * kLanes;
-            vst1q_f32(sum, vfmaq_n_f32(vld1q_f32(sum), vcvtq_f32_s32(exact[r][v]), group[r * stride].scale));
-          }
-        }
+  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t, const Group* x, int stride, auto& prefetcher,
+                                           float* sums) {
+    int32x4_t exact[Rows][4] = {};
+    for (int at = 0; at < kGroup; at += 16) {
+      if (at % kRun == 0) prefetcher.step();
+      int8x16_t codes[Rows];
+      UNMASK_UNROLL for (int r = 0; r < Rows; ++r) codes[r] = vld1q_s8(x[r * stride].codes + at);
+      add_dots<0>(weights + at * kPanel, codes, exact);
+      add_dots<1>(weights + at * kPanel, codes, exact);
+      add_dots<2>(weights + at * kPanel, codes, exact);
+      add_dots<3>(weights + at * kPanel, codes, exact);
+    }
+    UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
+      UNMASK_UNROLL for (int v = 0; v < 4; ++v) {
+        float* sum = sums + r * kTile + v * kLanes;
+        vst1q_f32(sum, vfmaq_n_f32(vld1q_f32(sum), vcvtq_f32_s32(exact[r][v]), x[r * stride].scale));
       }
     }
   }

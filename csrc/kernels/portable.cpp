@@ -13,6 +13,7 @@ struct Portable {
   using UnsignedShorts = uint16_t __attribute__((vector_size(16)));
   static constexpr int kLanes = 4;
   static constexpr int kInt8Rows = 2;
+  static constexpr int kInt8Columns = kPanel;
   static constexpr int kFloatRows = 1;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
@@ -36,14 +37,12 @@ struct Portable {
 
   // The AVX2 kernel's 16-bit lanes, four outputs at a time.
   template <int Rows>
-  static UNMASK_INLINE void multiply_int8(const uint8_t* tile, const Group* x, int groups, int stride, auto& prefetcher,
-                                          float* sums) {
-    for (int panel = 0; panel < kTile; panel += kPanel) {
-      for (int run = 0; run < groups * kRunsPerGroup; ++run, tile += kPanel * kRun) {
-        prefetcher.step();
-        for (int r = 0; r < Rows; ++r) {
-          multiply_run(tile, x[r * stride + run / kRunsPerGroup], run % kRunsPerGroup, sums + r * kTile + panel);
-        }
+  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t, const Group* x, int stride, auto& prefetcher,
+                                           float* sums) {
+    for (int run = 0; run < kRunsPerGroup; ++run) {
+      prefetcher.step();
+      for (int r = 0; r < Rows; ++r) {
+        multiply_run(weights + run * kPanelRunBytes, x[r * stride], run, sums + r * kTile);
       }
     }
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels.h"
+#include "prefetch.h"
 #include "simd.h"
 
 namespace unmask {
@@ -59,27 +60,48 @@ class ProductKernels {
   }
 
   static void multiply_int8(const Product& product, int tile) {
-    constexpr int kStepBytes = kPanel * kRun;
-    const size_t tile_bytes = size_t{kTile} * round_up(product.inputs, kGroup);
-    const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + tile * tile_bytes;
+    const size_t panel_bytes = size_t{kPanel} * round_up(product.inputs, kGroup);
+    const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + 2 * panel_bytes * tile;
+    if (product.rows == 1) return sweep_rows<1>(product, tile, weights, NoPrefetcher{});
     const int sweeps = pieces(product.rows, Isa::kInt8Rows);
-    // One sweep over a tile is a stream, fetched a little ahead. Several sweeps share the fetching of the next tile.
-    if (sweeps == 1) return sweep_rows(product, tile, weights, 1, Prefetcher<kStepBytes / 64>{weights + 1024, 64});
-    const size_t share = pieces(kStepBytes, sweeps);
-    if (share <= 64) return sweep_rows(product, tile, weights, sweeps, Prefetcher<1>{weights + tile_bytes, share});
-    sweep_rows(product, tile, weights, sweeps, Prefetcher<4>{weights + tile_bytes, (share + 3) / 4});
+    if (sweeps == 1) return sweep_rows(product, tile, weights, PanelPrefetcher(weights, panel_bytes));
+    const uint8_t* next_tile = weights + 2 * panel_bytes;
+    const size_t share = pieces(kPanelRunBytes, sweeps);
+    if (share <= 64) return sweep_rows(product, tile, weights, SharedPrefetcher<1>{next_tile, share});
+    sweep_rows(product, tile, weights, SharedPrefetcher<4>{next_tile, (share + 3) / 4});
   }
 
-  static void sweep_rows(const Product& product, int tile, const uint8_t* weights, int sweeps, auto prefetcher) {
+  template <int Rows, class Prefetcher>
+  static UNMASK_INLINE void sweep(const uint8_t* weights, int groups, const Group* x, int stride,
+                                  Prefetcher& prefetcher, float* sums) {
+    const size_t panel_bytes = size_t{kPanelGroupBytes} * groups;
+    const auto multiply_group = [&](int group, int column) __attribute__((always_inline)) {
+      const uint8_t* codes = weights + column / kPanel * panel_bytes + size_t{kPanelGroupBytes} * group;
+      Isa::template multiply_group<Rows>(codes, panel_bytes, x + group, stride, prefetcher, sums + column);
+    };
+    if constexpr (Prefetcher::kWaitsOnMemory) {  // which delivers the panels faster side by side
+      for (int group = 0; group < groups; ++group) {
+        if (group == groups - 1) prefetcher.before_last_group();
+        UNMASK_ROLLED for (int at = 0; at < kTile; at += Isa::kInt8Columns) multiply_group(group, at);
+      }
+    } else {
+      for (int at = 0; at < kTile; at += Isa::kInt8Columns) {
+        for (int group = 0; group < groups; ++group) multiply_group(group, at);
+      }
+    }
+  }
+
+  template <int MostRows = Isa::kInt8Rows>
+  static void sweep_rows(const Product& product, int tile, const uint8_t* weights, auto prefetcher) {
     const int groups = pieces(product.inputs, kGroup);
-    for (int row = 0, sweep = 0; row < product.rows; ++sweep) {
-      const int rows = pieces(product.rows - row, sweeps - sweep);
+    for (int row = 0, sweeps = pieces(product.rows, MostRows); sweeps > 0; --sweeps) {
+      const int rows = pieces(product.rows - row, sweeps);
       const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
-      S::template with_count<Isa::kInt8Rows>(
+      S::template with_count<MostRows>(
           rows, [&]<int Rows>() __attribute__((always_inline)) {
             alignas(64) float sums[Rows * kTile];
             UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
-            Isa::template multiply_int8<Rows>(weights, x, groups, groups, prefetcher, sums);
+            sweep<Rows>(weights, groups, x, groups, prefetcher, sums);
             for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
           });
       row += rows;
@@ -103,12 +125,13 @@ class ProductKernels {
       for (int group = 0; group < groups; group += stretch) {
         const int count = least(groups - group, stretch);
         expand(packed + 2 * group, count, expanded);
-        Prefetcher<1> prefetcher{reinterpret_cast<const uint8_t*>(packed + 2 * (group + count)) + kInt4Ahead, share};
+        const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed + 2 * (group + count));
+        SharedPrefetcher<1> prefetcher{next_stretch + kInt4Ahead, share};
         for (int row = 0; row < rows; row += Isa::kInt8Rows) {
           const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
           S::template with_count<Isa::kInt8Rows>(
               rows - row, [&]<int Rows>() __attribute__((always_inline)) {
-                Isa::template multiply_int8<Rows>(expanded, x, count, groups, prefetcher, sums + row * kTile);
+                sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
               });
         }
       }

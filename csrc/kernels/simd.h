@@ -4,8 +4,9 @@
 // code to another CPU. It supplies:
 //   Floats, Ints, kLanes      vector types, and UnsignedShorts of the same size
 //   fma, from_half, to_half   the operations that plain operators cannot spell
-//   multiply_int8<Rows>       an int8 tile of `groups` groups times a few rows, `stride` groups apart
+//   multiply_group<Rows>      one group of an int8 tile's kInt8Columns times a few rows, `stride` groups apart
 //   kInt8Rows, kFloatRows     how many rows its registers hold
+//   kInt8Columns              and how many columns: one panel's, or both
 #pragma once
 
 #include <cstring>
@@ -15,6 +16,7 @@
 
 #define UNMASK_INLINE __attribute__((always_inline)) inline
 #define UNMASK_UNROLL _Pragma("GCC unroll 32")
+#define UNMASK_ROLLED _Pragma("GCC unroll 1")
 
 namespace unmask {
 
@@ -108,18 +110,6 @@ struct Simd {
   template <int Distance, size_t... Lane>
   static UNMASK_INLINE Floats swap_lanes(Floats v, std::index_sequence<Lane...>) {
     return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
-  }
-};
-
-// Keeps memory busy while a tile is multiplied. Kernels call step() once per run of a panel. It has no branch,
-// which would cost the kernels their registers.
-template <int Fetches>
-struct Prefetcher {
-  const uint8_t* next;
-  size_t stride;
-
-  UNMASK_INLINE void step() {
-    UNMASK_UNROLL for (int i = 0; i < Fetches; ++i, next += stride) __builtin_prefetch(next);
   }
 };
 
