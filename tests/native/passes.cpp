@@ -11,6 +11,7 @@
 #include <numeric>
 #include <random>
 
+#include "refiner.h"
 #include "sampler.h"
 #include "transformer.h"
 
@@ -74,6 +75,23 @@ class Network {
     return x;
   }
 
+  RefinerWeights refiner(std::span<const int32_t> shortlist) {
+    const int width = shape.hidden, guesses = between(1, 3), lengths = between(1, 5);
+    return {
+        .width = width,
+        .guesses = guesses,
+        .lengths = lengths,
+        .by_length = kept(guesses * lengths * width),
+        .by_chance = kept(guesses * width),
+        .path = matrix(width, 3 * width),
+        .steps = {{kept(width), mlp(between(1, 70))}},
+        .norm = {kept(width), 1e-6f},
+        .gate = matrix(width + guesses + 2, width),
+        .head = matrix(shortlist.size(), width),
+        .shortlist = shortlist,
+    };
+  }
+
   Shape shape;
   std::vector<Layer> layers;
 
@@ -134,6 +152,34 @@ void check_pass(Machine& alone, Machine& crowd) {
   }
 }
 
+// A candidate's chances are at most one in all, and the same alone as among others.
+void check_refiner(Machine& machine) {
+  Network network(machine);
+  std::vector<int32_t> shortlist(between(1, 70));
+  std::iota(shortlist.begin(), shortlist.end(), 0);
+  Refiner refiner(machine, network.refiner(shortlist));
+  const int width = network.shape.hidden, named = between(1, shortlist.size());
+  const Floats slot = uniform(width), memory = uniform(width);
+  std::vector<Candidate> candidates(between(1, 9));
+  std::deque<Floats> embedded;
+  for (Candidate& candidate : candidates) {
+    for (int left = between(0, refiner.weights().guesses); left > 0; --left) {
+      candidate.guesses.push_back({30 * left, between(0, refiner.weights().lengths - 1), 0.2f});
+    }
+    candidate.memory = between(0, 1) ? memory.data() : nullptr;
+    candidate.embedded = embedded.emplace_back(uniform((1 + candidate.guesses.size()) * width)).data();
+  }
+  const auto lists = refiner.refine(slot.data(), candidates, named, Floats(candidates.size() * width).data());
+  for (size_t row = 0; row < candidates.size(); ++row) {
+    const auto alone = refiner.refine(slot.data(), {&candidates[row], 1}, named, Floats(width).data())[0];
+    const auto same = [](Chance a, Chance b) { return a.token == b.token && a.chance == b.chance; };
+    expect(std::ranges::equal(alone, lists[row], same), "chances in a crowd");
+    float total = 0;
+    for (const Chance& own : alone) total += own.chance;
+    expect(total >= 0 && total < 1.001f, "sum of chances");
+  }
+}
+
 void check_sampler(const Kernels& kernels) {
   const auto one_of = [](std::initializer_list<float> values) { return values.begin()[generator() % values.size()]; };
   Sampler sampler(kernels);
@@ -179,6 +225,7 @@ int main(int, char** arguments) {
     generator.seed(seed);
     Machine alone(KERNELS, 1), crowd(KERNELS, between(2, 4));
     check_pass(alone, crowd);
+    check_refiner(crowd);
     check_sampler(KERNELS);
     check_pool(crowd.pool);
   }
