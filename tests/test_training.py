@@ -119,6 +119,18 @@ def test_the_served_denoiser_matches_its_training_twin(int8, tolerance, written)
             np.testing.assert_allclose([chances[t] for t in exact], twin[block, slot, exact], atol=tolerance)
 
 
+@pytest.mark.parametrize("blocks", [1, 7, 64])
+def test_no_block_comes_twice_until_all_have_come(blocks, written, monkeypatch):
+    _, corpus = written
+    examples = Examples(corpus, 6, CPU)
+    monkeypatch.setattr(examples, "batch_of", lambda chosen: [(index, at) for index, own in chosen for at in own])
+    every = [(index, at) for index in range(len(corpus)) for at in range(corpus.answer_length(index) - 1)]
+    batches = [examples.batch(number, blocks) for number in range(2 * len(every) // blocks + 1)]
+    assert {len(batch) for batch in batches} == {blocks}
+    drawn = [block for batch in batches for block in batch]
+    assert sorted(drawn[: len(every)]) == sorted(drawn[len(every) : 2 * len(every)]) == every
+
+
 @pytest.mark.parametrize(
     ("objective", "bfloat16"),
     [("denoiser", False), ("denoiser", True), ("adapters", False), ("adapters", True), ("all weights", False)],
@@ -138,7 +150,7 @@ def test_training_learns_and_resumes_exactly(objective, bfloat16, written, tmp_p
     def loss(learner):
         """On the last batches that were trained on: a random model's text has little else to teach."""
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            return np.mean([learner.figures(np.random.default_rng([0, batch]))["loss"].item() for batch in (10, 11)])
+            return np.mean([learner.figures(batch)["loss"].item() for batch in (10, 11)])
 
     trainer = Trainer(trained := learner(), Team(on_cpu=True), path)
     for _ in range(12):

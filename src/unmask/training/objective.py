@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,8 +22,8 @@ class Learner(ABC):
     warm_up_steps = 30
 
     @abstractmethod
-    def figures(self, random: np.random.Generator) -> Figures:
-        """Of a batch that `random` alone decides."""
+    def figures(self, batch: int) -> Figures:
+        """Its number alone decides a batch, so it is the same after a restart, whichever process takes it."""
 
     @abstractmethod
     def save(self, path: Path, legs: list[Leg]) -> None: ...

@@ -141,7 +141,7 @@ class Run:
         budget = whole._replace(seconds=max((1 - _JUDGING_SHARE) * whole.seconds - corpus.seconds, whole.seconds / 4))
         brief = budget.steps < _BRIEF_S if budget.steps else budget.seconds < _BRIEF_S
         learner = self._objective.learner(corpus, self._device, brief)
-        trainer = Trainer(learner, self._team, self._folder / "checkpoint.safetensors", len(self._objective.legs))
+        trainer = Trainer(learner, self._team, self._folder / "checkpoint.safetensors")
         recent: deque[dict[str, float]] = deque(maxlen=20)
 
         def report(figures: dict[str, float]) -> None:

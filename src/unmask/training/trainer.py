@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from unmask.errors import UnmaskError
@@ -30,9 +29,9 @@ class Budget(NamedTuple):
 
 
 class Trainer:
-    """Resumes from `path` if there is a checkpoint. `seed` tells one leg's batches from another's."""
+    """Resumes from `path` if there is a checkpoint."""
 
-    def __init__(self, learner: Learner, team: Team, path: Path, seed: int = 0) -> None:
+    def __init__(self, learner: Learner, team: Team, path: Path) -> None:
         self._learner = learner
         self._optimiser = Optimiser(learner.weights)
         self._state = {**learner.weights, **self._optimiser.state}
@@ -40,7 +39,6 @@ class Trainer:
         self._precision = fast_precision(self._device)
         self._team = team
         self._path = path
-        self._seed = seed
         self.steps = self.batches = 0
         self.seconds = 0.0
         if path.exists():
@@ -61,9 +59,8 @@ class Trainer:
         began, team = time.monotonic(), self._team
         totals: Counter[str] = Counter()
         for batch in range(team.rank, accumulate * team.size, team.size):
-            # Seeded by its number, so that a batch is the same after a restart, whichever process takes it.
             with self._precision:
-                figures = self._learner.figures(np.random.default_rng([self._seed, self.batches + batch]))
+                figures = self._learner.figures(self.batches + batch)
             (figures["loss"] / accumulate).backward()
             totals.update({name: figure.item() / accumulate for name, figure in figures.items()})
 

@@ -49,7 +49,8 @@ class Student(Learner):
                 tensors[name] = damper.apply(tensors[name])
         self.weights = {name: self._scaled(name, tensor, -1).requires_grad_() for name, tensor in tensors.items()}
 
-    def figures(self, random: np.random.Generator) -> Figures:
+    def figures(self, batch: int) -> Figures:
+        random = np.random.default_rng([len(self._start.legs), batch])
         sheet = self.noise.sheet(random)
         read = np.flatnonzero(sheet.rows.targets.worth)
         truth, likeliest, chances, own_share, worth, depth = (self._tensor(own[read]) for own in sheet.rows.targets)

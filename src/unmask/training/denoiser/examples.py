@@ -1,6 +1,9 @@
 """Cuts answers into training blocks, each exactly as the drafter would meet it."""
 
+import bisect
 import functools
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -11,7 +14,9 @@ from unmask.checkpoint.denoiser import GUESSES, LENGTH_CLASS
 from unmask.decoding.lookup import Lookup
 from unmask.training.corpus import Answer, Corpus
 
-_PLACES_PER_ANCHOR = 4  # denser blocks would share more of their context's cost, but be more alike
+# A lap over the text opens a block at every fourth place, and starts this far on. Denser blocks would share more of
+# their context's cost, but be more alike.
+_LAPS = (0, 2, 1, 3)
 
 
 @dataclass
@@ -41,18 +46,23 @@ class Examples:
         self._block = block
         self._device = device
         self._lookups = functools.cache(self._look_up)
+        self._visits = _visits(corpus)
+        self._visit_ends = list(itertools.accumulate(len(offsets) for _, offsets in self._visits))
 
-    def batch(self, blocks: int, random: np.random.Generator) -> Batch:
-        """Random blocks of random answers. Each answer token is about as likely to be an anchor as any other."""
-        chosen: list[tuple[int, list[int]]] = []
-        while (missing := blocks - sum(len(anchors) for _, anchors in chosen)) > 0:
-            index = int(random.integers(len(self._corpus)))
-            open_places = self._corpus.answer_length(index) - 1
-            count = min(missing, open_places, max(4, open_places // _PLACES_PER_ANCHOR))
-            chosen.append((index, sorted(random.choice(open_places, count, replace=False).tolist())))
-        return self.batch_of([(index, anchors) for index, anchors in chosen if anchors])
+    def batch(self, number: int, blocks: int) -> Batch:
+        """No block comes twice until all have come: text is dear, and random draws would miss much of it."""
+        chosen: list[tuple[int, Sequence[int]]] = []
+        at, end = number * blocks, (number + 1) * blocks
+        while at < end:
+            place = at % self._visit_ends[-1]
+            visit = bisect.bisect(self._visit_ends, place)
+            index, offsets = self._visits[visit]
+            offsets = offsets[place - self._visit_ends[visit] :][: end - at]
+            chosen.append((index, offsets))
+            at += len(offsets)
+        return self.batch_of(chosen)
 
-    def batch_of(self, chosen: list[tuple[int, list[int]]]) -> Batch:
+    def batch_of(self, chosen: Sequence[tuple[int, Sequence[int]]]) -> Batch:
         """Blocks of the given answers, at the given ascending offsets into each."""
         parts = []
         sizes: list[tuple[int, int]] = []
@@ -103,3 +113,13 @@ class Examples:
                 guesses[offset, rank], chances[offset, rank] = guess.token, guess.chance
                 lengths[offset, rank] = LENGTH_CLASS[guess.length]
         return {"noisy": noisy, "match": match, "guesses": guesses, "guess_lengths": lengths, "guess_chances": chances}
+
+
+def _visits(corpus: Corpus) -> list[tuple[int, range]]:
+    """Each lap's answers in a shuffled order, with the offsets of their anchors."""
+    random, stride = np.random.default_rng(0), len(_LAPS)
+    return [
+        (index, range((index + shift) % stride, corpus.answer_length(index) - 1, stride))
+        for shift in _LAPS
+        for index in random.permutation(len(corpus)).tolist()
+    ]

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from unmask.backends.choose import attach_denoiser
@@ -73,8 +72,8 @@ class Drafter(Learner):
         if start.legs:  # the earlier text is gone, and full steps would undo what it taught
             self.peak_rate = 0.3
 
-    def figures(self, random: np.random.Generator) -> Figures:
-        loss, run = self._network.loss(self._examples.batch(self._blocks, random))
+    def figures(self, batch: int) -> Figures:
+        loss, run = self._network.loss(self._examples.batch(batch, self._blocks))
         return {"loss": loss, "right per block": run}
 
     def save(self, path: Path, legs: list[Leg]) -> None:
