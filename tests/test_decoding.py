@@ -126,10 +126,11 @@ def test_a_seed_repeats_an_answer_and_no_seed_does_not(open_runtime):
     assert len(set(answers)) == 4
 
 
-def draft(text, sharing=1, depth_limit=100):
+def draft(text, sharing=1, depth_limit=100, drafter=None):
     cost = PassCost(row=1 / 16, slot=0, row_slot=0)
     budget = Budget(32, lambda rows: cost(rows * sharing, 0))
-    return [node.token for node in Drafter(text, Sampling(), None).draft([], None, budget, depth_limit, Guide())]
+    drafter = drafter or Drafter(text, Sampling(), None)
+    return [node.token for node in drafter.draft([], None, budget, depth_limit, Guide())]
 
 
 def test_drafts_are_long_when_copying_and_shrink_when_unsure_or_under_load():
@@ -140,6 +141,18 @@ def test_drafts_are_long_when_copying_and_shrink_when_unsure_or_under_load():
     assert draft(copying, depth_limit=3) == [39, 40, 41, 42]
     assert len(draft(copying, sharing=64)) < 4
     assert draft(list(range(50))) == [49]
+
+
+def test_a_few_wrong_guesses_do_not_cut_a_later_copy_short():
+    text = [*range(100)]
+    drafter = Drafter(text, Sampling(), None)
+    for start in (50, 60, 70):
+        text += range(start, start + 4)
+        assert draft(text, drafter=drafter)[1] == start + 4
+        drafter.learn([200 + start])
+        text.append(200 + start)
+    text += range(40)
+    assert len(draft(text, drafter=drafter)) >= 12
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -55,7 +55,7 @@ class Drafter:
         self._denoised_tokens = 2.0  # that a cycle with the denoiser delivers
         self._rested = 0  # cycles since the last one
         self._root_matches: Matches = {}
-        self._copied, self._miscopied = 40.0 if prediction else 4.0, 1.0
+        self._copied, self._miscopied = 40.0 if prediction else 19.0, 1.0
 
     def rests_denoiser(self, budget: Budget) -> bool:
         """Denoising costs about a row, which is a loss under load, and while its drafts keep failing."""
@@ -84,7 +84,7 @@ class Drafter:
                 ranked = sorted(chances.items(), key=lambda item: -item[1])[:MOST_CHILDREN]
                 if depth == 0 and ranked:
                     self._favourite = ranked[0]
-                reach = parent.chance * (trust if parent.guide.forced() is None else 1)
+                reach = parent.chance if depth else trust  # once: compounded, it would cut long copies short
                 for token, chance in ranked:
                     if reach * chance > _NEGLIGIBLE and not (after := parent.guide.after(token)).finished:
                         children.append(Node(token, after, parent, reach * chance))
