@@ -91,21 +91,28 @@ class ProductKernels {
     }
   }
 
+  // Calls body.operator()<Rows>(first) for as few sweeps as the registers allow, of about equal size.
+  template <int MostRows = Isa::kInt8Rows>
+  static UNMASK_INLINE void in_sweeps(int rows, auto body) {
+    for (int first = 0, sweeps = pieces(rows, MostRows); sweeps > 0; --sweeps) {
+      const int count = pieces(rows - first, sweeps);
+      S::template with_count<MostRows>(
+          count, [&]<int Rows>() __attribute__((always_inline)) { body.template operator()<Rows>(first); });
+      first += count;
+    }
+  }
+
   template <int MostRows = Isa::kInt8Rows>
   static void sweep_rows(const Product& product, int tile, const uint8_t* weights, auto prefetcher) {
     const int groups = pieces(product.inputs, kGroup);
-    for (int row = 0, sweeps = pieces(product.rows, MostRows); sweeps > 0; --sweeps) {
-      const int rows = pieces(product.rows - row, sweeps);
-      const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
-      S::template with_count<MostRows>(
-          rows, [&]<int Rows>() __attribute__((always_inline)) {
-            alignas(64) float sums[Rows * kTile];
-            UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
-            sweep<Rows>(weights, groups, x, groups, prefetcher, sums);
-            for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
-          });
-      row += rows;
-    }
+    in_sweeps<MostRows>(
+        product.rows, [&]<int Rows>(int row) __attribute__((always_inline)) {
+          const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
+          alignas(64) float sums[Rows * kTile];
+          UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
+          sweep<Rows>(weights, groups, x, groups, prefetcher, sums);
+          for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
+        });
   }
 
   // The tile is expanded to int8 a stretch at a time, and all rows share that work. Their sums are an int8 tile's.
@@ -119,7 +126,7 @@ class ProductKernels {
     for (int first = 0; first < product.rows; first += kMostRows) {
       const int rows = least(product.rows - first, kMostRows), sweeps = pieces(rows, Isa::kInt8Rows);
       // A few rows wait on memory, and a short stretch keeps it busy. Many rows are fetched best in long ones.
-      const int stretch = rows <= 16 ? 2 : kMostGroups;
+      const int stretch = rows <= 12 ? 2 : kMostGroups;
       const size_t share = least(pieces(sizeof(Int4Group) / kRunsPerGroup, sweeps), 64);
       std::memset(sums, 0, sizeof(float) * rows * kTile);
       for (int group = 0; group < groups; group += stretch) {
@@ -127,13 +134,11 @@ class ProductKernels {
         expand(packed + 2 * group, count, expanded);
         const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed + 2 * (group + count));
         SharedPrefetcher<1> prefetcher{next_stretch + kInt4Ahead, share};
-        for (int row = 0; row < rows; row += Isa::kInt8Rows) {
-          const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
-          S::template with_count<Isa::kInt8Rows>(
-              rows - row, [&]<int Rows>() __attribute__((always_inline)) {
-                sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
-              });
-        }
+        in_sweeps(
+            rows, [&]<int Rows>(int row) __attribute__((always_inline)) {
+              const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
+              sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
+            });
       }
       for (int row = 0; row < rows; ++row) emit(product, tile, first + row, sums + row * kTile);
     }
