@@ -25,7 +25,7 @@ struct Avx2 {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
   }
 
-  // As a float, because that broadcast is a bare load and takes no arithmetic port.
+  // As a float, because that broadcast is a little faster on Zen 3 than the integer one.
   static UNMASK_INLINE __m256i broadcast(const void* four_bytes) {
     float word;
     std::memcpy(&word, four_bytes, sizeof word);
