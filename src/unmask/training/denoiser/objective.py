@@ -20,7 +20,7 @@ from unmask.training.objective import JUDGED_TOKENS, Figures, Learner, Leg, Obje
 
 class Drafting(Objective):
     file_name = FILE_NAME
-    writing_share = 0.55
+    writing_share = 0.65  # leaves a CPU about two laps over the text; by the third, much of the gain is memorised
     answer_tokens = 256
 
     def __init__(self, runtime: Runtime, start: DenoiserWeights | None) -> None:
