@@ -13,6 +13,7 @@ struct Avx512 {
   static constexpr int kLanes = 16;
   static constexpr int kInt8Rows = 8;
   static constexpr int kInt8Columns = kTile;
+  static constexpr int kLeastSweeps = 2;  // on Zen 5, eight rows take a sixth longer in one sweep than in two
   static constexpr int kFloatRows = 8;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

@@ -35,6 +35,7 @@ class ProductKernels {
 
  private:
   static UNMASK_INLINE int least(int a, int b) { return a < b ? a : b; }
+  static UNMASK_INLINE int most(int a, int b) { return a > b ? a : b; }
 
   template <bool Add, int Rows, class Element>
   static UNMASK_INLINE void accumulate_rows(const Element* tile, const Element* next, int depth, const float* x,
@@ -62,13 +63,13 @@ class ProductKernels {
   static void multiply_int8(const Product& product, int tile) {
     const size_t panel_bytes = size_t{kPanel} * round_up(product.inputs, kGroup);
     const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + 2 * panel_bytes * tile;
-    if (product.rows == 1) return sweep_rows<1>(product, tile, weights, NoPrefetcher{});
-    const int sweeps = pieces(product.rows, Isa::kInt8Rows);
-    if (sweeps == 1) return sweep_rows(product, tile, weights, PanelPrefetcher(weights, panel_bytes));
+    if (product.rows == 1) return sweep_rows<1>(product, tile, 1, weights, NoPrefetcher{});
+    const int sweeps = most(pieces(product.rows, Isa::kInt8Rows), Isa::kLeastSweeps);
+    if (sweeps == 1) return sweep_rows(product, tile, 1, weights, PanelPrefetcher(weights, panel_bytes));
     const uint8_t* next_tile = weights + 2 * panel_bytes;
     const size_t share = pieces(kPanelRunBytes, sweeps);
-    if (share <= 64) return sweep_rows(product, tile, weights, SharedPrefetcher<1>{next_tile, share});
-    sweep_rows(product, tile, weights, SharedPrefetcher<4>{next_tile, (share + 3) / 4});
+    if (share <= 64) return sweep_rows(product, tile, sweeps, weights, SharedPrefetcher<1>{next_tile, share});
+    sweep_rows(product, tile, sweeps, weights, SharedPrefetcher<4>{next_tile, (share + 3) / 4});
   }
 
   template <int Rows, class Prefetcher>
@@ -91,10 +92,10 @@ class ProductKernels {
     }
   }
 
-  // Calls body.operator()<Rows>(first) for as few sweeps as the registers allow, of about equal size.
+  // Calls body.operator()<Rows>(first) for each sweep. They are of about equal size.
   template <int MostRows = Isa::kInt8Rows>
-  static UNMASK_INLINE void in_sweeps(int rows, auto body) {
-    for (int first = 0, sweeps = pieces(rows, MostRows); sweeps > 0; --sweeps) {
+  static UNMASK_INLINE void in_sweeps(int rows, int sweeps, auto body) {
+    for (int first = 0; sweeps > 0; --sweeps) {
       const int count = pieces(rows - first, sweeps);
       S::template with_count<MostRows>(
           count, [&]<int Rows>() __attribute__((always_inline)) { body.template operator()<Rows>(first); });
@@ -103,10 +104,10 @@ class ProductKernels {
   }
 
   template <int MostRows = Isa::kInt8Rows>
-  static void sweep_rows(const Product& product, int tile, const uint8_t* weights, auto prefetcher) {
+  static void sweep_rows(const Product& product, int tile, int sweeps, const uint8_t* weights, auto prefetcher) {
     const int groups = pieces(product.inputs, kGroup);
     in_sweeps<MostRows>(
-        product.rows, [&]<int Rows>(int row) __attribute__((always_inline)) {
+        product.rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
           const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
           alignas(64) float sums[Rows * kTile];
           UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
@@ -135,7 +136,7 @@ class ProductKernels {
         const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed + 2 * (group + count));
         SharedPrefetcher<1> prefetcher{next_stretch + kInt4Ahead, share};
         in_sweeps(
-            rows, [&]<int Rows>(int row) __attribute__((always_inline)) {
+            rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
               const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
               sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
             });
