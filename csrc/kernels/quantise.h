@@ -16,20 +16,15 @@ class Quantiser {
 
  public:
   static void quantise_activations(const float* x, int count, Group* out) {
-    for (int at = 0; at < count; at += kGroup, ++out) {
-      Floats v[kVectors];
-      rotate(x + at, count - at, v);
-      out->scale = smallest_scale(v, kActivationLimits);
-      encode(v, out->scale, out->codes);
-      out->start = 0;
-      UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run) {
-        const Floats sums = lane_sums(v + run * kRunVectors);
-        for (int lane = 0; lane < 2; ++lane) {
-          const int32_t start = -kCodeOffset * static_cast<int32_t>(sums[2 * lane]);
-          out->lane_starts[run][lane] = static_cast<int16_t>(start);
-          out->start += start;
-        }
-      }
+    // A group is one long chain of dependent steps. Each step is taken for several groups, so that they overlap.
+    constexpr int kAtOnce = 16;
+    Floats v[kAtOnce][kVectors];
+    for (; count > 0; x += kAtOnce * kGroup, count -= kAtOnce * kGroup, out += kAtOnce) {
+      const int groups = count < kAtOnce * kGroup ? pieces(count, kGroup) : kAtOnce;
+      for (int g = 0; g < groups; ++g) rotate(x + g * kGroup, count - g * kGroup, v[g]);
+      for (int g = 0; g < groups; ++g) out[g].scale = smallest_scale(v[g], kActivationLimits);
+      for (int g = 0; g < groups; ++g) encode(v[g], out[g].scale, out[g].codes);
+      for (int g = 0; g < groups; ++g) write_starts(v[g], out[g]);
     }
   }
 
@@ -61,6 +56,18 @@ class Quantiser {
     Floats step;
     Floats base;
   };
+
+  static UNMASK_INLINE void write_starts(const Floats* codes, Group& to) {
+    to.start = 0;
+    UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run) {
+      const Floats sums = lane_sums(codes + run * kRunVectors);
+      for (int lane = 0; lane < 2; ++lane) {
+        const int32_t start = -kCodeOffset * static_cast<int32_t>(sums[2 * lane]);
+        to.lane_starts[run][lane] = static_cast<int16_t>(start);
+        to.start += start;
+      }
+    }
+  }
 
   static UNMASK_INLINE void write_int8(Floats* v, float scale, uint8_t* to) {
     int8_t codes[kGroup];
