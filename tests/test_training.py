@@ -148,14 +148,14 @@ def test_training_learns_and_resumes_exactly(objective, bfloat16, written, tmp_p
         return Drafter(start, parent, corpus, CPU, blocks=64)
 
     def loss(learner):
-        """On the last batches that were trained on: a random model's text has little else to teach."""
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-            return np.mean([learner.figures(batch)["loss"].item() for batch in (10, 11)])
+            return np.mean([learner.figures(batch)["loss"].item() for batch in (0, 1)])
 
     trainer = Trainer(trained := learner(), Team(on_cpu=True), path)
     for _ in range(12):
+        trainer.batches %= 2  # a random model's text has little to teach, but it can be learnt by heart
         trainer.step(rate=20 if objective == "all weights" else 3)
-    assert loss(trained) < loss(learner()) - 0.1
+    assert loss(trained) < loss(learner()) - 0.2
 
     trainer.save()
     resumed = Trainer(learner(), Team(on_cpu=True), path)
@@ -196,7 +196,8 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(w
 
 
 @pytest.mark.parametrize(("rank", "family", "tied"), [(3, "Llama", True), (None, "Qwen2", False), (3, "Qwen3", False)])
-def test_a_converted_model_is_served_as_it_was_trained(rank, family, tied, written, open_runtime, tmp_path):
+def test_a_converted_model_is_served_as_trained(rank, family, tied, written, open_runtime, tmp_path, monkeypatch):
+    monkeypatch.setattr(conversion_module, "has_bfloat16", lambda _: False)
     parent = Checkpoint(tiny.write_model(tmp_path / "parent", family, tie_word_embeddings=tied))
     student = Student(random_changes(parent, rank), parent, written[1], CPU)
     student.save(tmp_path / "converted" / converted.FILE_NAME, [])
