@@ -15,6 +15,7 @@ class AttentionKernels {
   using Floats = typename S::Floats;
   using Products = ProductKernels<Isa>;
   static constexpr int kLanes = S::kLanes;
+  static constexpr int kSlotsAhead = 2 * kPage;  // that are prefetched: pages lie too far apart for the hardware
 
  public:
   static void store(const HeadCache& cache, int64_t slot, const float* key, const float* value) {
@@ -46,26 +47,27 @@ class AttentionKernels {
   static void attend_as(const Attention& task) {
     const HeadCache& cache = task.cache;
     const int head_dim = cache.head_dim, width = round_up(head_dim, kTile), queries = task.row_count * task.heads;
-    const int values_at = key_elements(head_dim);
     int end = 0;
     for (int r = 0; r < task.row_count; ++r) {
       if (visible_end(task.rows[r]) > end) end = static_cast<int>(visible_end(task.rows[r]));
     }
-    const size_t stride = round_up(end, kPage);
+    const int stride = round_up(end, kPage);
+    const auto keys_of = [&](int slot) { return page_of<Element>(cache, slot); };
+    const auto values_of = [&](int slot) { return keys_of(slot < end ? slot : end - 1) + key_elements(head_dim); };
 
     for (int slot = 0; slot < end; slot += kPage) {
-      const Element* next =
-          slot + kPage < end ? page_of<Element>(cache, slot + kPage) : page_of<Element>(cache, 0) + values_at;
-      Products::template accumulate<false>(page_of<Element>(cache, slot), next, head_dim, task.queries, head_dim,
-                                           queries, task.scores + slot, stride);
+      const int later = slot + kSlotsAhead;
+      const Element* next = later < stride ? keys_of(later) : values_of(later - stride);
+      Products::template accumulate<false>(keys_of(slot), next, head_dim, task.queries, head_dim, queries,
+                                           task.scores + slot, stride);
     }
 
     std::memset(task.out, 0, sizeof(float) * queries * width);
-    for (int q = 0; q < queries; ++q) softmax(task.rows[q / task.heads], stride, task.scores + q * stride);
+    for (int q = 0; q < queries; ++q) softmax(task.rows[q / task.heads], stride, task.scores + size_t{1} * q * stride);
 
     for (int slot = 0; slot < end; slot += kPage) {
-      const Element* values = page_of<Element>(cache, slot) + values_at;
-      const Element* next = slot + kPage < end ? page_of<Element>(cache, slot + kPage) + values_at : values;
+      const Element* values = values_of(slot);
+      const Element* next = values_of(slot + kSlotsAhead);
       const int depth = end - slot < kPage ? end - slot : kPage;
       for (int at = 0; at < width; at += kTile) {
         Products::template accumulate<true>(values + at * kPage, next + at * kPage, depth, task.scores + slot, stride,

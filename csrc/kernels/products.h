@@ -22,7 +22,7 @@ class ProductKernels {
   }
 
   // out[row][0..32) (+)= the sum over i < depth, in that order, of x[row][i] * tile[i][0..32).
-  // Float matrices, attention scores and attention values are all this product. `next` is the tile to come.
+  // Float matrices, attention scores and attention values are all this product. `next` is a tile to come.
   template <bool Add, class Element>
   static UNMASK_INLINE void accumulate(const Element* tile, const Element* next, int depth, const float* x,
                                        size_t x_stride, int rows, float* out, size_t out_stride) {
