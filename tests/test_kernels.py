@@ -15,17 +15,25 @@ from unmask import _core
 
 NATIVE = Path(__file__).parent / "native"
 CSRC = NATIVE.parent.parent / "csrc"
-TABLES = {"portable": "kPortableKernels", "avx2": "kAvx2Kernels", "avx512": "kAvx512Kernels", "neon": "kNeonKernels"}
+TABLES = {
+    "portable": "kPortableKernels",
+    "avx2": "kAvx2Kernels",
+    "avx512_bw": "kAvx512BwKernels",
+    "avx512_vnni": "kAvx512VnniKernels",
+    "neon": "kNeonKernels",
+}
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 ARM = ["-march=armv8.2-a+dotprod"]
 EMULATED = ["-O0", f"-I{NATIVE / 'emulated'}"]  # optimising the emulation takes minutes
+EMULATED_SOURCES = ["avx512_bw", "avx512_vnni"]
 MEMORY = "address,undefined,float-cast-overflow"
 SEEDS = os.environ.get("SANITIZER_SEEDS")
 NATIVE_SETS = [
     ("portable", "portable", []),
     ("avx2", "avx2", AVX2),
-    ("avx512-vnni", "avx512", AVX512),
+    ("avx512-bw", "avx512_bw", AVX512),
+    ("avx512-vnni", "avx512_vnni", [*AVX512, "-mavx512vnni"]),
     ("neon-dot", "neon", ARM),
 ]
 
@@ -68,8 +76,9 @@ def test_kernels_match_their_twins_on_this_cpu(tmp_path, name, source, flags):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
-def test_avx512_kernels_match_their_twins_with_emulated_intrinsics(tmp_path):
-    assert "checks hold" in run(build(tmp_path, "c++", "avx512", EMULATED))
+@pytest.mark.parametrize("source", EMULATED_SOURCES)
+def test_avx512_kernels_match_their_twins_with_emulated_intrinsics(tmp_path, source):
+    assert "checks hold" in run(build(tmp_path, "c++", source, EMULATED))
 
 
 @pytest.mark.skipif(not shutil.which("qemu-aarch64"), reason="needs qemu-user")
@@ -82,7 +91,7 @@ def sanitized_runs():
     yield from (("portable", [], "passes", sanitizers) for sanitizers in (MEMORY, "thread"))
     if SEEDS:
         sets = [(source, flags) for name, source, flags in NATIVE_SETS if name in _core.kernels()]
-        sets += [("avx512", EMULATED)] * (platform.machine() == "x86_64")
+        sets += [(source, EMULATED) for source in EMULATED_SOURCES if platform.machine() == "x86_64"]
         yield from ((source, flags, "twins", MEMORY) for source, flags in sets)
         yield from ((source, flags, "passes", MEMORY) for source, flags in sets if source != "portable")
 

@@ -15,7 +15,7 @@
 namespace unmask {
 namespace {
 
-using KernelList = std::array<const Kernels*, 4>;
+using KernelList = std::array<const Kernels*, 5>;
 
 #if defined(__x86_64__)
 
@@ -29,11 +29,11 @@ KernelList detect() {
   if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has_all(b, bit_AVX2) || !has_all(saved, 0x06)) {
     return {&kPortableKernels};
   }
-  if (has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) && has_all(c, bit_AVX512VNNI) &&
-      has_all(saved, 0xe0)) {
-    return {&kAvx512Kernels, &kAvx2Kernels, &kPortableKernels};
+  if (!has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) || !has_all(saved, 0xe0)) {
+    return {&kAvx2Kernels, &kPortableKernels};
   }
-  return {&kAvx2Kernels, &kPortableKernels};
+  if (!has_all(c, bit_AVX512VNNI)) return {&kAvx512BwKernels, &kAvx2Kernels, &kPortableKernels};
+  return {&kAvx512VnniKernels, &kAvx512BwKernels, &kAvx2Kernels, &kPortableKernels};
 }
 
 #elif defined(__aarch64__)

@@ -23,7 +23,7 @@ constexpr int kCodeOffset = 128;
 //
 // Without VNNI, x86 multiplies bytes in pairs into saturating 16-bit lanes, and widening every result
 // halves the throughput. Within a run of inputs, every second pair lands in the same lane. With the
-// lengths below, Cauchy-Schwarz proves that no pair saturates and no lane overflows, so AVX2 widens once
+// lengths below, Cauchy-Schwarz proves that no pair saturates and no lane overflows, so pairs.h widens once
 // a run and still gets the exact sum. Rotated values are near Gaussian, so this costs little precision.
 constexpr int kRun = 32;
 constexpr int kRunsPerGroup = kGroup / kRun;

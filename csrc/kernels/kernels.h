@@ -67,7 +67,8 @@ struct Kernels {
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
-extern const Kernels kAvx512Kernels;
+extern const Kernels kAvx512BwKernels;
+extern const Kernels kAvx512VnniKernels;
 extern const Kernels kNeonKernels;
 
 // The tables that this CPU can run, fastest first, ended by null.

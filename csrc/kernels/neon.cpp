@@ -14,6 +14,7 @@ struct Neon {
   static constexpr int kInt8Rows = 4;
   static constexpr int kInt8Columns = kPanel;
   static constexpr int kLeastSweeps = 1;
+  static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 3;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

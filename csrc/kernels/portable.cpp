@@ -15,6 +15,7 @@ struct Portable {
   static constexpr int kInt8Rows = 2;
   static constexpr int kInt8Columns = kPanel;
   static constexpr int kLeastSweeps = 1;
+  static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 1;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }

@@ -7,7 +7,7 @@
 
 namespace unmask {
 
-// For one row: with so little arithmetic between the loads, the hardware follows the two panels faster by itself.
+// For one row: with so little arithmetic between the loads, Zen follows the two panels faster by itself.
 struct NoPrefetcher {
   static constexpr bool kWaitsOnMemory = true;
 

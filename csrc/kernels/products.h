@@ -63,7 +63,7 @@ class ProductKernels {
   static void multiply_int8(const Product& product, int tile) {
     const size_t panel_bytes = size_t{kPanel} * round_up(product.inputs, kGroup);
     const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + 2 * panel_bytes * tile;
-    if (product.rows == 1) return sweep_rows<1>(product, tile, 1, weights, NoPrefetcher{});
+    if (product.rows == 1 && !Isa::kPrefetchOneRow) return sweep_rows<1>(product, tile, 1, weights, NoPrefetcher{});
     const int sweeps = most(pieces(product.rows, Isa::kInt8Rows), Isa::kLeastSweeps);
     if (sweeps == 1) return sweep_rows(product, tile, 1, weights, PanelPrefetcher(weights, panel_bytes));
     const uint8_t* next_tile = weights + 2 * panel_bytes;

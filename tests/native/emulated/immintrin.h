@@ -1,6 +1,7 @@
-// The intrinsics of kernels/avx512.cpp in plain C++, so that its logic is tested on CPUs without AVX-512.
+// The intrinsics of the AVX-512 kernels in plain C++, so that their logic is tested on any x86 CPU.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -8,6 +9,7 @@
 using __m512 = float __attribute__((vector_size(64)));
 using __m512i = int32_t __attribute__((vector_size(64)));
 using __m256i = _Float16 __attribute__((vector_size(32)));
+using SignedShorts = int16_t __attribute__((vector_size(64)));
 constexpr int _MM_FROUND_TO_NEAREST_INT = 0;
 
 template <class Vector>
@@ -27,6 +29,7 @@ inline __m512 _mm512_load_ps(const void* from) { return require_aligned(from), l
 inline void _mm256_storeu_si256(void* to, __m256i v) { std::memcpy(to, &v, sizeof v); }
 inline void _mm512_store_ps(void* to, __m512 v) { require_aligned(to), std::memcpy(to, &v, sizeof v); }
 inline __m512i _mm512_set1_epi32(int x) { return __m512i{} + x; }
+inline __m512i _mm512_set1_epi16(int16_t x) { return (__m512i)(SignedShorts{} + x); }
 inline __m512 _mm512_set1_ps(float x) { return x - __m512{}; }
 inline __m512 _mm512_cvtepi32_ps(__m512i v) { return __builtin_convertvector(v, __m512); }
 inline __m512 _mm512_cvtph_ps(__m256i v) { return __builtin_convertvector(v, __m512); }
@@ -42,5 +45,20 @@ inline __m512i _mm512_dpbusd_epi32(__m512i sums, __m512i unsigned_bytes, __m512i
     const int shift = i % 4 * 8;
     sums[i / 4] += uint8_t(unsigned_bytes[i / 4] >> shift) * int8_t(signed_bytes[i / 4] >> shift);
   }
+  return sums;
+}
+
+inline __m512i _mm512_maddubs_epi16(__m512i unsigned_bytes, __m512i signed_bytes) {
+  const auto* a = reinterpret_cast<const uint8_t*>(&unsigned_bytes);
+  const auto* b = reinterpret_cast<const int8_t*>(&signed_bytes);
+  SignedShorts sums;
+  for (int i = 0; i < 32; ++i, a += 2, b += 2) sums[i] = std::clamp(a[0] * b[0] + a[1] * b[1], INT16_MIN, INT16_MAX);
+  return (__m512i)sums;
+}
+
+inline __m512i _mm512_madd_epi16(__m512i first, __m512i second) {
+  const SignedShorts a = (SignedShorts)first, b = (SignedShorts)second;
+  __m512i sums;
+  for (int i = 0; i < 16; ++i) sums[i] = a[2 * i] * b[2 * i] + a[2 * i + 1] * b[2 * i + 1];
   return sums;
 }

@@ -21,8 +21,8 @@ _LOGIT_ROWS = 48  # logits exist for this many rows at a time
 _SKIPPED = -2
 
 # Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
-# The x86 pairs are fitted to timings on Zen 5 and Zen 3; the others follow from the instructions' throughput.
-_BALANCE = {"avx512-vnni": (20, 4), "avx2": (6, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
+# The x86 pairs are fitted to timings on Zen 5, Skylake and Zen 3; the others follow from the instructions' throughput.
+_BALANCE = {"avx512-vnni": (20, 4), "avx512-bw": (6, 2.5), "avx2": (6, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
 _INT4_SWEEP = 0.65  # the time to read and expand int4 weights, relative to int8 ones
 
 

@@ -1,30 +1,13 @@
-// AVX-512 with VNNI: eight rows by both panels stay in sixteen registers.
-#include <immintrin.h>
-
+// AVX-512 with VNNI, which multiplies bytes and adds them in one instruction.
+#include "avx512.h"
 #include "table.h"
 
 namespace unmask {
 namespace {
 
-struct Avx512 {
-  using Floats = float __attribute__((vector_size(64)));
-  using Ints = int32_t __attribute__((vector_size(64)));
-  using UnsignedShorts = uint16_t __attribute__((vector_size(64)));
-  static constexpr int kLanes = 16;
-  static constexpr int kInt8Rows = 8;
-  static constexpr int kInt8Columns = kTile;
+struct Avx512Vnni : Avx512 {
   static constexpr int kLeastSweeps = 2;  // on Zen 5, eight rows take a sixth longer in one sweep than in two
-  static constexpr int kFloatRows = 8;
-
-  static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-
-  static UNMASK_INLINE Floats from_half(const Half* from) {
-    return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
-  }
-
-  static UNMASK_INLINE void to_half(Floats v, Half* to) {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
-  }
+  static constexpr bool kPrefetchOneRow = false;
 
   // In assembly, because compilers copy the accumulator round the intrinsic.
   static UNMASK_INLINE void add_dot(__m512i& sum, __m512i weights, __m512i codes) {
@@ -64,6 +47,6 @@ struct Avx512 {
 
 }  // namespace
 
-const Kernels kAvx512Kernels = kernel_table<Avx512>("avx512-vnni");
+const Kernels kAvx512VnniKernels = kernel_table<Avx512Vnni>("avx512-vnni");
 
 }  // namespace unmask

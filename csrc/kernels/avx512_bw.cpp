@@ -1,0 +1,42 @@
+// AVX-512 without VNNI, as on Skylake servers: AVX2's arithmetic at twice the width.
+#include "avx512.h"
+#include "pairs.h"
+#include "table.h"
+
+namespace unmask {
+namespace {
+
+struct Avx512Bw : Avx512 {
+  static constexpr int kLeastSweeps = 1;
+  static constexpr bool kPrefetchOneRow = true;  // it saves Skylake a tenth
+
+  static UNMASK_INLINE UnsignedShorts load_bytes(const uint8_t* from) {
+    return (UnsignedShorts)_mm512_loadu_si512(from);
+  }
+
+  static UNMASK_INLINE UnsignedShorts broadcast(const void* four_bytes) {
+    int32_t word;
+    std::memcpy(&word, four_bytes, sizeof word);
+    return (UnsignedShorts)_mm512_set1_epi32(word);
+  }
+
+  static UNMASK_INLINE UnsignedShorts multiply_pairs(UnsignedShorts weights, UnsignedShorts codes) {
+    return (UnsignedShorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)codes);
+  }
+
+  static UNMASK_INLINE Ints add_pairs(UnsignedShorts lanes) {
+    return (Ints)_mm512_madd_epi16((__m512i)lanes, _mm512_set1_epi16(1));
+  }
+
+  template <int Rows>
+  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t panel_bytes, const Group* x, int stride,
+                                           auto& prefetcher, float* sums) {
+    PairProducts<Avx512Bw>::multiply_group<Rows>(weights, panel_bytes, x, stride, prefetcher, sums);
+  }
+};
+
+}  // namespace
+
+const Kernels kAvx512BwKernels = kernel_table<Avx512Bw>("avx512-bw");
+
+}  // namespace unmask
