@@ -9,8 +9,8 @@ serve: $(VENV)/installed
 	$(BIN)/unmask serve $(ARGS)
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/test_replicas.py $(ARGS)
-	$(BIN)/pytest tests/test_replicas.py  # alone: Ray gives up if its agents start slowly
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --ignore tests/server/test_replicas.py $(ARGS)
+	$(BIN)/pytest tests/server/test_replicas.py  # alone: Ray gives up if its agents start slowly
 
 lint: dev
 	$(BIN)/ruff check .

@@ -4,11 +4,11 @@ import json
 import platform
 from pathlib import Path
 
-from benchmarks import fidelity
 from benchmarks.speed import chart, cycle, passes, report, strain, turns
 from benchmarks.speed.field import PARTS, PEER, PEERS, Field
+from tests.support import fidelity
 from unmask.cli.options import say
-from unmask.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 
 FORMAT_VERSION = 2
 FIRST_ANSWER_PROMPT = 1000

@@ -14,8 +14,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.servers import serving
-from unmask.runtime import DEFAULT_MODEL
+from tests.support.servers import serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 _SAME = {"temperature": 0, "cache_prompt": False}
 

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import Page
 
-from benchmarks.browsing import browsing
-from benchmarks.servers import UNMASK, serving
+from tests.support.browsing import browsing
+from tests.support.servers import UNMASK, serving
 
 MOST_BYTES = 1_500_000
 STEP_MS = 80

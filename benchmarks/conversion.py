@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from unmask.backends.interface import Read, Segment, block_rows, causal_rows, pages_for
-from unmask.checkpoint.converted import FILE_NAME, Changes, find_converted
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.settings import PRESETS
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.loading.converted import FILE_NAME, Changes, find_converted
 from unmask.model import Model
 from unmask.request import Settings
-from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.system import default_threads
 from unmask.text.loops import loops
 from unmask.training.conversion.objective import unchanged

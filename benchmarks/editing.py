@@ -8,9 +8,9 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
-from benchmarks import merge_cases
-from benchmarks.servers import UNMASK, Server, serving
-from unmask.runtime import DEFAULT_MODEL
+from tests.support import merge_cases
+from tests.support.servers import UNMASK, Server, serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.text.loops import loops
 
 REWRITES = {

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.servers import UNMASK, Server, serving
-from unmask.runtime import DEFAULT_MODEL
+from tests.support.servers import UNMASK, Server, serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 
 def _said(*texts: str) -> list[dict[str, str]]:

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import random_llada
-from benchmarks.servers import UNMASK, serving
 from benchmarks.whole_canvas import BLOCK, denoise
+from tests.support.servers import UNMASK, serving
 
 
 def main() -> None:

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.servers import UNMASK, Contenders, Server, serving
-from unmask.runtime import DEFAULT_MODEL
+from tests.support.servers import UNMASK, Contenders, Server, serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.text.loops import loops
 
 Figures = dict[str, Any]

@@ -14,10 +14,10 @@ from typing import Any
 
 from playwright.sync_api import Page
 
-from benchmarks.browsing import browsing
-from benchmarks.servers import UNMASK, Server, serving
+from tests.support.browsing import browsing
+from tests.support.servers import UNMASK, Server, serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.measure.sse import events
-from unmask.runtime import DEFAULT_MODEL
 
 ROUTE = "/v1/chat/completions"
 LONG_PROMPT = "Write a long guide to Python's standard library, with headings, lists and code examples."

@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM, logging
 
 from unmask.backends.interface import Segment, causal_rows, pages_for
 from unmask.backends.native.backend import NativeBackend
-from unmask.checkpoint import Checkpoint
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.loading.checkpoint import Checkpoint
 from unmask.model import Model
-from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
 Exchange = tuple[list[int], int]  # a prompt with its answer, and how many of those tokens are the answer
 

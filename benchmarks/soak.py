@@ -15,8 +15,8 @@ from typing import Any
 
 import httpx
 
-from benchmarks.servers import UNMASK, Server, serving
-from unmask.runtime import DEFAULT_MODEL
+from tests.support.servers import UNMASK, Server, serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 CLIENTS = 4
 WARM_UP = 0.25  # of the run

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import random_llada
-from benchmarks.servers import UNMASK, Server, Timed, serving
+from tests.support.servers import UNMASK, Server, Timed, serving
 
 BLOCK = 32
 

@@ -7,10 +7,10 @@ import sys
 os.environ.update({"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"})
 
 import pytest
-import tiny
 import transformers
 
-from unmask.runtime import Options, Runtime
+from tests.support import tiny
+from unmask.frontend.runtime import Options, Runtime
 
 
 @pytest.fixture(scope="session", autouse=True)

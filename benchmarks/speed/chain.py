@@ -3,8 +3,8 @@
 from unittest import mock
 
 from unmask.cli import main
-from unmask.decoding import drafting
+from unmask.decoding.speculative import tree
 
 if __name__ == "__main__":
-    with mock.patch.object(drafting, "MOST_CHILDREN", 1):
+    with mock.patch.object(tree, "MOST_CHILDREN", 1):
         main()

@@ -7,9 +7,9 @@ from typing import Any
 from unittest import mock
 
 from unmask.backends.native.backend import NativeBackend
-from unmask.decoding.drafting import Drafter
+from unmask.decoding.speculative.tree import Drafter
+from unmask.frontend.runtime import Runtime
 from unmask.model import Model
-from unmask.runtime import Runtime
 
 
 class _Stopwatch:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.servers import UNMASK, Contenders, Server, serving
 from benchmarks.speed.turns import answer_all
+from tests.support.servers import UNMASK, Contenders, Server, serving
 
 PEER = "llama.cpp"
 PEERS = {PEER: "none", f"{PEER}, ngram-mod": "ngram-mod", f"{PEER}, ngram-simple": "ngram-simple"}

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.servers import Contenders
 from benchmarks.speed.turns import answer_all, summarise
-from unmask.text.tokenizer import Tokenizer
+from tests.support.servers import Contenders
+from unmask.loading.tokenizer import Tokenizer
 
 CONTEXTS = (100, 4000)
 HOPELESS_TEMPERATURE = 2

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks.servers import Contenders, Timed
+from tests.support.servers import Contenders, Timed
 from unmask.text.loops import loops
 
 Round = Mapping[str, Timed]  # each contender's answer to one prompt

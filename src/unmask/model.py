@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from unmask import editing
-from unmask.answering import chatting, filling
-from unmask.answering.choices import Choices
 from unmask.errors import RequestError
+from unmask.frontend import blanks
+from unmask.frontend.choices import Choices
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.reply import Chunk, Reply, Start
 from unmask.request import Conversation, Prompt, Settings, parse
-from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -128,8 +128,8 @@ class Model:
 
     def fill(self, text: str | Sequence[str | Mapping[str, int]], **settings: Any) -> Reply:
         """Fills the blanks of a text together. In a string they are runs of three or more underscores."""
-        asked = parse(filling.Fill, {"text": text, **settings})
-        return Stream(self._runtime, filling.fill(self._runtime, asked), asked.n).reply()
+        asked = parse(blanks.Fill, {"text": text, **settings})
+        return Stream(self._runtime, blanks.fill(self._runtime, asked), asked.n).reply()
 
     def close(self) -> None:
         """Stops the engine. Requests that are still running fail."""
@@ -143,7 +143,7 @@ class Model:
 
     def _stream_chat(self, messages: object, given: dict[str, Any]) -> Stream:
         conversation, settings = parse(Conversation, {"messages": messages}), parse(Settings, given)
-        return Stream(self._runtime, chatting.chat(self._runtime, conversation.messages, settings), settings.n)
+        return Stream(self._runtime, conversation.chat(self._runtime, conversation.messages, settings), settings.n)
 
     def _stream_prompt(self, prompt: object, suffix: object, given: dict[str, Any]) -> Stream:
         asked, settings = parse(Prompt, {"prompt": prompt, "suffix": suffix}), parse(Settings, given)

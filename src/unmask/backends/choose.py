@@ -11,10 +11,11 @@ from unmask.backends.interface import PAGE, Backend, pages_for
 from unmask.backends.memory import Footprint, fitting, gigabytes
 from unmask.backends.native.backend import NativeBackend, chosen_kernels
 from unmask.backends.native.denoiser import NativeDenoiser
-from unmask.checkpoint import Architecture, Checkpoint
-from unmask.checkpoint.denoiser import DenoiserWeights
-from unmask.checkpoint.dflash import DFlash, is_dflash
 from unmask.errors import UnmaskError
+from unmask.families.architecture import Architecture
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.denoiser import DenoiserWeights
+from unmask.loading.dflash import DFlash, is_dflash
 
 BackendName = Literal["auto", "native", "torch"]
 WeightType = Literal["int8", "int4", "bfloat16", "float32"]

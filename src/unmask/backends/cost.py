@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from unmask.checkpoint import Architecture
+from unmask.families.architecture import Architecture
 
 
 @dataclass(frozen=True)

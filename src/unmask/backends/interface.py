@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from unmask import _core
 from unmask.backends.cost import PassCost
-from unmask.checkpoint import Architecture
-from unmask.checkpoint.dflash import DFlash
 from unmask.errors import RequestError, UnmaskError
+from unmask.families.architecture import Architecture
+from unmask.loading.dflash import DFlash
 from unmask.storage import Floats
 
 PAGE = _core.PAGE  # slots per page of the KV cache, on every backend

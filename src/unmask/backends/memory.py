@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from unmask.backends.native.packed_model import packed_bytes
-from unmask.checkpoint import Architecture
-from unmask.checkpoint.dflash import DFlash
 from unmask.errors import UnmaskError
+from unmask.families.architecture import Architecture
+from unmask.loading.dflash import DFlash
 
 _PROGRAM_BYTES = 200_000_000
 _LEAST_CONTEXT = 512

@@ -7,7 +7,7 @@ from typer import Context, Option
 
 from unmask.cli import measuring, options
 from unmask.errors import UnmaskError
-from unmask.runtime import DEFAULT_MODEL
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 
 def bench(

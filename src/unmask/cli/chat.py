@@ -6,7 +6,7 @@ from unmask.cli import options
 from unmask.cli.terminal import source
 from unmask.cli.terminal.piped import piped_text
 from unmask.errors import UnmaskError
-from unmask.runtime import DEFAULT_MODEL
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 _KEYS = "Ctrl-C stops an answer, /new starts afresh, and Ctrl-D or /exit leaves."
 

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from unmask.checkpoint.converted import FILE_NAME, MOST_BLOCK, MOST_RANK, Changes, Recipe, find_converted
 from unmask.cli import options, training
 from unmask.errors import UnmaskError
+from unmask.loading.converted import FILE_NAME, MOST_BLOCK, MOST_RANK, Changes, Recipe, find_converted
 
 _BLOCK, _RANK = 8, 12
 

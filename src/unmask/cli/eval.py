@@ -5,7 +5,7 @@ from typer import Argument, Context, Option
 
 from unmask.cli import measuring, options
 from unmask.errors import UnmaskError
-from unmask.runtime import DEFAULT_MODEL
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 _TASKS = (
     "gsm8k, ifeval, humaneval, mmlu-pro or aime, each also as NAME=FILE; suite, or its story, wifi, returns, tetris, "

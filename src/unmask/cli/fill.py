@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from unmask.answering.filling import Fill
 from unmask.cli import options
 from unmask.cli.terminal.piped import piped_text
+from unmask.frontend.blanks import Fill
 from unmask.model import Model
 from unmask.request import parse
 

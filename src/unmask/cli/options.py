@@ -7,8 +7,8 @@ from typer import Context, Option
 
 from unmask.backends.choose import BackendName, WeightType
 from unmask.decoding.choose import Decoding
+from unmask.frontend.runtime import Options, Runtime
 from unmask.request import Fields, parse
-from unmask.runtime import Options, Runtime
 
 ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]
 DecodingOption = Annotated[Decoding, Option(help="auto picks the fastest that the model supports.")]

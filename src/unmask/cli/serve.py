@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Context, Option
 
 from unmask.cli import options
+from unmask.frontend.runtime import DEFAULT_MODEL, Options
 from unmask.request import parse
-from unmask.runtime import DEFAULT_MODEL, Options
 
 _EXPOSED = "Warning: there is no API key, so anyone who can reach {host} can use the model; set UNMASK_API_KEY."
 
@@ -36,11 +36,11 @@ def serve(
     prefix_cache_mb: Annotated[int | None, Option(help="Kept for finished requests' prefixes.  [default: 64]")] = None,
 ) -> None:
     """Answer OpenAI-style requests over HTTP."""
-    from unmask.server.access import Access
-    from unmask.server.admission import Admission
     from unmask.server.app import Local
-    from unmask.server.front import Front, Service
-    from unmask.server.listen import Port
+    from unmask.server.http.auth import Access
+    from unmask.server.http.limits import Admission
+    from unmask.server.http.listen import Port
+    from unmask.server.http.middleware import Front, Service
 
     # As a container's first process, it would otherwise ignore the signal while it loads.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -54,11 +54,11 @@ def serve(
     with contextlib.ExitStack() as stack:
         service: Service
         if replicas:
-            from unmask.server import cluster
+            from unmask.server.replicas import cluster
 
             chosen = parse(Options, options.given(command, Options))
             stack.enter_context(cluster.joined(least_cpus=replicas * (threads or 1)))
-            from unmask.server.replicas import deployed
+            from unmask.server.replicas.deployment import deployed
 
             service = stack.enter_context(deployed(model, chosen, replicas, most_requests))
         else:

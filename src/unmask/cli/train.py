@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from unmask.checkpoint import hub
-from unmask.checkpoint.denoiser import FILE_NAME, DenoiserWeights, trained_folder
 from unmask.cli import options, training
+from unmask.loading import hub
+from unmask.loading.denoiser import FILE_NAME, DenoiserWeights, trained_folder
 
 
 def train(

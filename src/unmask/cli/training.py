@@ -9,9 +9,9 @@ from typer import Argument, Context, Option
 
 from unmask import system
 from unmask.backends.choose import require_torch
-from unmask.checkpoint.converted import open_checkpoint
 from unmask.cli import options
 from unmask.errors import UnmaskError
+from unmask.loading.converted import open_checkpoint
 from unmask.training.prompts import read_conversations, read_prompts
 
 if TYPE_CHECKING:

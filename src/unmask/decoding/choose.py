@@ -10,8 +10,8 @@ from unmask.decoding.diffusion.decoder import DiffusionDecoder
 from unmask.decoding.diffusion.renoising import Renoising, RenoisingDecoder
 from unmask.decoding.diffusion.settings import parts_for
 from unmask.decoding.plain import PlainDecoder
-from unmask.decoding.self_verified import SelfVerifiedDecoder
-from unmask.decoding.verified import VerifiedDecoder
+from unmask.decoding.speculative.decoder import VerifiedDecoder
+from unmask.decoding.speculative.self_draft import SelfVerifiedDecoder
 from unmask.errors import RequestError
 
 Decoding = Literal["auto", "diffusion", "verified", "plain"]

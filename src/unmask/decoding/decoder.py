@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from unmask.backends.interface import Image, Pick, Readout, Sampling, Segment
-from unmask.decoding.guide import Guide
+from unmask.decoding.constraint import Guide
 from unmask.errors import UnmaskError
 
 

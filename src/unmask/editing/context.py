@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from unmask.runtime import Runtime
+from unmask.frontend.runtime import Runtime
 
 MOST_CONTEXT = 2048  # tokens. Somebody is waiting at a keyboard, and what is further off seldom helps
 DROPPED = "Far context was left out: the model read only what is nearest to the edit."

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Sequence
 
-from unmask.answering import filling
-from unmask.answering.asking import Script, prompted
+from unmask.constraints.formats import format_of, literal
+from unmask.constraints.grammar import Grammar
 from unmask.editing import defaults
 from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, newline_of, opening, question, unix
 from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of
 from unmask.editing.rejoin import Rejoin
 from unmask.errors import RequestError
+from unmask.frontend import blanks
+from unmask.frontend.prepare import Script, prompted
+from unmask.frontend.runtime import Runtime
+from unmask.loading.tokenizer import Tokenizer
 from unmask.reply import Start
 from unmask.request import Settings
-from unmask.runtime import Runtime
-from unmask.steering.formats import format_of, literal
-from unmask.steering.grammar import Grammar
-from unmask.text.tokenizer import Tokenizer
 
 _MOST_AROUND_A_GAP = 1024  # tokens; every pass runs them all
 
@@ -38,8 +38,8 @@ def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Start
     whole = unix(prefix.removeprefix("\ufeff")), unix(suffix)
     prefix, suffix = nearest(runtime, *whole, _room(runtime, settings))
     warnings = [DROPPED] * ((prefix, suffix) != whole)
-    if filling.can_fill(runtime):
-        return filling.gap(runtime, prefix.replace("\n", newline), suffix.replace("\n", newline), settings, warnings)
+    if blanks.can_fill(runtime):
+        return blanks.gap(runtime, prefix.replace("\n", newline), suffix.replace("\n", newline), settings, warnings)
     return _left_to_right(runtime, prefix, suffix, settings, newline, warnings)
 
 
@@ -68,8 +68,8 @@ def _left_to_right(
 
 def _room(runtime: Runtime, settings: Settings) -> int:
     """For the prefix and the suffix together."""
-    if filling.can_fill(runtime):
-        return min(_MOST_AROUND_A_GAP, runtime.context - filling.GAP_ROOM - 1)
+    if blanks.can_fill(runtime):
+        return min(_MOST_AROUND_A_GAP, runtime.context - blanks.GAP_ROOM - 1)
     answer = min(settings.max_tokens or runtime.context, runtime.context // 4)
     return min(MOST_CONTEXT, runtime.context - answer - len(_unmarked(runtime, "", ".")))
 

@@ -2,16 +2,16 @@
 
 from pathlib import PurePath
 
-from unmask.answering.asking import prompted
 from unmask.editing import defaults
 from unmask.editing.changes import described, renaming
 from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, question, unix
 from unmask.editing.rewritten import Region, Rewritten
 from unmask.editing.tags import CURSOR, Edit
 from unmask.errors import RequestError
+from unmask.frontend.prepare import prompted
+from unmask.frontend.runtime import Runtime
 from unmask.reply import Start
 from unmask.request import Settings
-from unmask.runtime import Runtime
 
 FENCED = ("```\n", "\n```")  # editors remove exactly these bytes
 

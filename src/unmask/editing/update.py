@@ -4,16 +4,16 @@ import textwrap
 import time
 from collections.abc import Sequence
 
-from unmask.answering.asking import prompted
-from unmask.answering.choices import Choices
 from unmask.editing import defaults
 from unmask.editing.context import opening, unix
 from unmask.editing.merging import Doubt, Merge, merge
 from unmask.editing.tags import Update
 from unmask.errors import RequestError
+from unmask.frontend.choices import Choices
+from unmask.frontend.prepare import prompted
+from unmask.frontend.runtime import Runtime
 from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Timings, Usage, Wake
 from unmask.request import Settings, StructuredOutputs
-from unmask.runtime import Runtime
 
 MOST_CHARACTERS = 4 << 20
 MOST_LINES = 100_000

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 
 from unmask.backends.interface import Backend, Readout, Segment
-from unmask.engine.job import Job
 from unmask.engine.pages import PagePool
+from unmask.engine.request import Job
 from unmask.engine.scheduler import Scheduler
 from unmask.errors import RequestError, UnavailableError
 

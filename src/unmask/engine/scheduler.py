@@ -8,8 +8,8 @@ from collections import deque
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import pages_for
 from unmask.decoding.decoder import Budget
-from unmask.engine.job import Job
 from unmask.engine.pages import PagePool
+from unmask.engine.request import Job
 
 MOST_RUNNING = 64
 MOST_DRAFT_ROWS = 32

@@ -6,8 +6,8 @@ from itertools import pairwise
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from unmask.checkpoint import hub
 from unmask.errors import UnmaskError
+from unmask.loading import hub
 from unmask.measure.client import Exchange
 from unmask.measure.timeline import Answer, Call, Usage
 from unmask.text.loops import loops

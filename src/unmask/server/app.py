@@ -9,17 +9,19 @@ from starlette.types import Message, Receive, Scope, Send
 
 from unmask.engine import Load
 from unmask.errors import UnavailableError, UnmaskError
-from unmask.runtime import Runtime
-from unmask.server import editing, faults, filling, openapi, routes
+from unmask.frontend.runtime import Runtime
+from unmask.server import openapi
+from unmask.server.http import errors
 from unmask.server.playground import add_playground
+from unmask.server.protocols import chat, fill, mercury
 
 
 def create_app(runtime: Runtime) -> FastAPI:
     # FastAPI's documentation pages load scripts from other hosts.
     app = FastAPI(title="unmask", openapi_url=None, redirect_slashes=False)
     for kind in (UnmaskError, HTTPException, Exception):
-        app.add_exception_handler(kind, faults.respond)
-    for module in (routes, filling, editing):
+        app.add_exception_handler(kind, errors.respond)
+    for module in (chat, fill, mercury):
         module.add_routes(app, runtime)
     add_playground(app)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from unmask.request import Json
-from unmask.server.wire import Body
+from unmask.server.protocols.wire import Body
 
 _STRING, _COUNT, _NUMBER = {"type": "string"}, {"type": "integer", "minimum": 0}, {"type": "number"}
 _MAYBE_STRING = {"type": ["string", "null"]}

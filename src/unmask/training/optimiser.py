@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from unmask.checkpoint.denoiser import is_matrix
+from unmask.loading.denoiser import is_matrix
 
 _MATRIX_RATE = 0.004  # about the root mean square of a step, times five
 _OTHER_RATE = 0.004

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from unmask.backends.interface import Sampling
 from unmask.errors import RequestError, UnmaskError
+from unmask.frontend.runtime import Runtime
 from unmask.model import Model
-from unmask.runtime import Runtime
 from unmask.training.prompts import Turn
 
 _HELD_OUT = 32

@@ -20,7 +20,7 @@ import torch
 from unmask import system
 from unmask.backends.torch.backend import TorchBackend
 from unmask.errors import UnmaskError
-from unmask.runtime import Runtime
+from unmask.frontend.runtime import Runtime
 from unmask.storage import read_json, replacing
 from unmask.training.corpus import Corpus
 from unmask.training.objective import Learner, Leg, Objective

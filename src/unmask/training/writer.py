@@ -7,11 +7,11 @@ import numpy as np
 
 from unmask.backends.interface import Pick, Readout, Segment
 from unmask.backends.native.denoiser import unit_rows
+from unmask.decoding.constraint import Guide
 from unmask.decoding.decoder import Budget, Settled, Task
-from unmask.decoding.guide import Guide
 from unmask.decoding.plain import PlainDecoder
 from unmask.engine import Job
-from unmask.runtime import Runtime
+from unmask.frontend.runtime import Runtime
 from unmask.text.loops import loops
 from unmask.training.corpus import Answer
 from unmask.training.questions import Question

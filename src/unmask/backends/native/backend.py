@@ -12,9 +12,9 @@ from unmask.backends.native.dflash import NativeDFlash
 from unmask.backends.native.packed_model import packed_model
 from unmask.backends.native.packing import Head, matrix_of
 from unmask.backends.native.stack import Stack
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.dflash import DFlash
 from unmask.errors import UnmaskError
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.dflash import DFlash
 from unmask.storage import Floats
 
 _LOGIT_ROWS = 48  # logits exist for this many rows at a time

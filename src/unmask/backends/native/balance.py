@@ -13,7 +13,7 @@ from unmask import _core
 from unmask.backends.interface import causal_rows, pages_for
 from unmask.backends.native.packing import Packer
 from unmask.backends.native.stack import Stack
-from unmask.checkpoint import Architecture
+from unmask.families.architecture import Architecture
 from unmask.storage import Floats, Table
 
 _PROBE_TOKENS = 128

@@ -12,8 +12,8 @@ from unmask import _core
 from unmask.backends.interface import PAGE, Guess, Row, causal_rows
 from unmask.backends.native.packing import Packer, interleave
 from unmask.backends.native.stack import Stack
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.denoiser import GUESSES, LENGTH_CLASS, LENGTH_CLASSES, DenoiserWeights
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.denoiser import GUESSES, LENGTH_CLASS, LENGTH_CLASSES, DenoiserWeights
 from unmask.storage import Floats, Table
 
 _NAMED = 6  # tokens of the shortlist, for each node

@@ -11,7 +11,7 @@ from unmask.backends.native.balance import Balancer
 from unmask.backends.native.packed_model import cached, pack_layers
 from unmask.backends.native.packing import Head, Packer, matrix_of
 from unmask.backends.native.stack import Stack
-from unmask.checkpoint.dflash import DFlash
+from unmask.loading.dflash import DFlash
 from unmask.storage import Floats, Table, Tensors
 
 

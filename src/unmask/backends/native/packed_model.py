@@ -12,9 +12,10 @@ from rich.progress import track
 from unmask import _core, system
 from unmask.backends.native.balance import Balancer
 from unmask.backends.native.packing import Packed, Packer
-from unmask.checkpoint import Architecture, Checkpoint
-from unmask.checkpoint.tensors import StoredTensors
 from unmask.errors import UnmaskError
+from unmask.families.architecture import Architecture
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.tensors import StoredTensors
 from unmask.storage import Floats, TensorFile, Tensors, sole_writer, write_tensors
 
 FORMAT_VERSION = "1"  # a file of any other version is packed again

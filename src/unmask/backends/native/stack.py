@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from unmask import _core, system
 from unmask.backends.interface import Row
 from unmask.backends.native.packing import Packed, matrix_of
-from unmask.checkpoint import Architecture
+from unmask.families.architecture import Architecture
 from unmask.storage import Floats
 
 Sequences = Iterable[tuple[Sequence[int], Sequence[Row]]]  # each one's pages and rows

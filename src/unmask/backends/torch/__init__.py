@@ -4,8 +4,8 @@ import importlib.util
 from collections.abc import Callable
 
 from unmask.backends.interface import Backend
-from unmask.checkpoint import Checkpoint
 from unmask.errors import UnmaskError
+from unmask.loading.checkpoint import Checkpoint
 
 PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
 

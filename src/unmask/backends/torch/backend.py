@@ -10,9 +10,9 @@ from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention
 from unmask.backends.torch.device import DeviceBackend
 from unmask.backends.torch.dflash import TorchDFlash
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.dflash import DFlash
-from unmask.checkpoint.tensors import StoredTensors
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.dflash import DFlash
+from unmask.loading.tensors import StoredTensors
 
 
 class TorchBackend(DeviceBackend):

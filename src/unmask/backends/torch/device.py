@@ -12,8 +12,8 @@ from unmask.backends.interface import PAGE, Backend, Pick, Segment
 from unmask.backends.torch import PageCount
 from unmask.backends.torch.attention import copy_page, places
 from unmask.backends.torch.sampling import pick_from, read_logits
-from unmask.checkpoint import Checkpoint
 from unmask.errors import UnmaskError
+from unmask.loading.checkpoint import Checkpoint
 
 LOGIT_ROWS = 128  # logits exist for this many rows at a time
 

@@ -10,7 +10,7 @@ from unmask.backends.guesses import refined
 from unmask.backends.interface import Guess, Segment, block_rows
 from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention, copy_page, places
-from unmask.checkpoint.dflash import DFlash
+from unmask.loading.dflash import DFlash
 from unmask.storage import Floats
 
 

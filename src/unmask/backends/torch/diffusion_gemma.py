@@ -18,9 +18,9 @@ from unmask.backends.torch.device import LOGIT_ROWS, DeviceBackend, picks_of
 from unmask.backends.torch.pictures import decode_images
 from unmask.backends.torch.pretrained import load_pretrained, size_in_bytes
 from unmask.backends.torch.sampling import read_logits, tempered
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.families.diffusion_gemma import PROCESSOR_FILES
 from unmask.errors import RequestError, UnmaskError
+from unmask.families.diffusion_gemma import PROCESSOR_FILES
+from unmask.loading.checkpoint import Checkpoint
 
 
 def _attend(module: Any, *parts: Tensor, paged: PagedAttention, **_: object) -> tuple[Tensor, None]:

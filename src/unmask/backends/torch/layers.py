@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unmask.checkpoint import Architecture, Rope
-from unmask.checkpoint.architecture import Experts
+from unmask.families.architecture import Architecture, Experts, Rope
 
 Weights = Mapping[str, Tensor]
 Turn = tuple[Tensor, Tensor]  # cosines and sines, [rows, 1, pairs]

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from unmask.backends.interface import Readout, Segment
 from unmask.backends.torch.device import DeviceBackend
 from unmask.backends.torch.pretrained import load_pretrained, size_in_bytes
-from unmask.checkpoint import Checkpoint
+from unmask.loading.checkpoint import Checkpoint
 
 
 class MaskedBackend(DeviceBackend):

@@ -7,9 +7,9 @@ import safetensors.torch
 import torch
 import transformers
 
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.tensors import misshapen_tensor, missing_tensor, unexpected_tensor
 from unmask.errors import UnmaskError
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.tensors import misshapen_tensor, missing_tensor, unexpected_tensor
 
 
 def load_pretrained(

@@ -8,10 +8,10 @@ from typer import Context, Option
 
 from unmask.cli import options
 from unmask.errors import UnmaskError
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.model import Messages, Model
 from unmask.reply import Frame
 from unmask.request import Settings, parse
-from unmask.runtime import DEFAULT_MODEL, Options, Runtime
 
 SystemOption = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 MaxTokensOption = Annotated[int | None, Option(help="Until the answer ends if left out.")]

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from unmask.backends.interface import Row
-from unmask.checkpoint.architecture import Diffusion
 from unmask.decoding.diffusion.settings import Parts, refusal
+from unmask.families.architecture import Diffusion
 
 # Masks after the block, on a canvas that grows. A model plans for the room it sees, and would wind up without them.
 _LOOKAHEAD = 96

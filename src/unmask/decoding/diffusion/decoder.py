@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from unmask.backends.interface import Pick, Read, Readout, Segment
-from unmask.checkpoint.architecture import Diffusion
 from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
 from unmask.decoding.diffusion.canvas import Canvas
 from unmask.decoding.diffusion.commit import committed, confidence, counts
 from unmask.decoding.diffusion.settings import Parts
+from unmask.families.architecture import Diffusion
 
 
 class DiffusionDecoder(Decoder):

@@ -12,13 +12,13 @@ from statistics import fmean
 from typing import NamedTuple
 
 from unmask.backends.interface import Pick, Read, Readout, Segment
-from unmask.checkpoint.architecture import Diffusion
+from unmask.decoding.constraint import FINISHED
 from unmask.decoding.decoder import Budget, Task, token_of
 from unmask.decoding.diffusion.canvas import Canvas
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.decoder import DiffusionDecoder
 from unmask.decoding.diffusion.settings import Parts
-from unmask.decoding.guide import FINISHED
+from unmask.families.architecture import Diffusion
 
 _PATIENCE = 6  # lengths that are tried past the best so far
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from unmask.backends.interface import Pick, Read, Readout, Sampling, Segment, block_rows, causal_rows
-from unmask.checkpoint import Architecture
 from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
 from unmask.decoding.diffusion.commit import confidence, within_entropy
 from unmask.decoding.diffusion.settings import checked, refusal
+from unmask.families.architecture import Architecture
 
 _LOOSENESS = {"instant": 4, "low": 2, "medium": 1, "high": 0.25}  # of the entropy bound, by reasoning effort
 

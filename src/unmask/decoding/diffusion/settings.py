@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from unmask.checkpoint.architecture import Architecture
 from unmask.errors import RequestError
+from unmask.families.architecture import Architecture
 
 Cache = Literal["none", "prefix", "dual", "exact"]
 Score = Literal["confidence", "margin", "entropy", "random", "leftmost"]

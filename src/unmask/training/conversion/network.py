@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from unmask.backends.torch import layers
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.converted import Changes
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.converted import Changes
 from unmask.training.attention import attend_blocks
 from unmask.training.conversion.damping import dampers
 from unmask.training.conversion.noise import Noise, Sheet

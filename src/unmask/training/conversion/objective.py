@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.converted import FILE_NAME, Changes, Recipe
+from unmask.frontend.runtime import Runtime
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.converted import FILE_NAME, Changes, Recipe
 from unmask.model import load
-from unmask.runtime import Runtime
 from unmask.storage import Floats
 from unmask.text.loops import loops
 from unmask.training.conversion.network import Student

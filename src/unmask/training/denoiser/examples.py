@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unmask.checkpoint.denoiser import GUESSES, LENGTH_CLASS
-from unmask.decoding.lookup import Lookup
+from unmask.decoding.speculative.lookup import Lookup
+from unmask.loading.denoiser import GUESSES, LENGTH_CLASS
 from unmask.training.corpus import Answer, Corpus
 
 # A lap over the text opens a block at every fourth place, and starts this far on. Denser blocks would share more of

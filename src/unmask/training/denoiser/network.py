@@ -10,16 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from unmask.backends.torch import layers
-from unmask.checkpoint import Checkpoint
-from unmask.checkpoint.denoiser import (
-    FROM_SHORTLIST,
-    GUESSES,
-    LENGTH_CLASSES,
-    UNNAMED,
-    DenoiserWeights,
-    Recipe,
-    is_matrix,
-)
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.denoiser import FROM_SHORTLIST, GUESSES, LENGTH_CLASSES, UNNAMED, DenoiserWeights, Recipe, is_matrix
 from unmask.storage import Floats
 from unmask.training.attention import attend_blocks
 from unmask.training.corpus import Answer

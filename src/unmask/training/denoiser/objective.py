@@ -7,10 +7,11 @@ from pathlib import Path
 import torch
 
 from unmask.backends.choose import attach_denoiser
-from unmask.checkpoint import Architecture, Checkpoint
-from unmask.checkpoint.denoiser import FILE_NAME, DenoiserWeights, Recipe
+from unmask.families.architecture import Architecture
+from unmask.frontend.runtime import Runtime
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.denoiser import FILE_NAME, DenoiserWeights, Recipe
 from unmask.model import Model
-from unmask.runtime import Runtime
 from unmask.text.loops import loops
 from unmask.training.corpus import Corpus
 from unmask.training.denoiser.examples import Examples

@@ -1,0 +1,28 @@
+"""The arithmetic and the chart of `python -m benchmarks`, on recorded answers."""
+
+from xml.etree import ElementTree
+
+from benchmarks.speed import chart, turns
+from tests.support.servers import Timed
+
+
+def answer(seconds, tokens, text="Fine.", passes=0):
+    body = {"usage": {"completion_tokens": tokens}, "choices": [{"message": {"content": text}}]}
+    return Timed(seconds, body | {"timings": {"forward_passes": passes}})
+
+
+def test_a_prompt_that_loops_for_one_is_dropped_for_all():
+    rounds = [
+        {"peer": answer(1, 10), "ours": answer(1, 31, passes=10)},
+        {"peer": answer(1, 200, "again and " * 100), "ours": answer(9, 9, passes=8)},
+        {"peer": answer(3, 90), "ours": answer(1, 71, passes=40)},
+    ]
+    wanted = {"prompts": 2, "dropped": 1, "tokens_per_s": {"peer": 25, "ours": 51}, "tokens_per_pass": {"ours": 2}}
+    assert turns.summarise(rounds) == wanted
+
+
+def test_the_chart_compares_with_the_peers_best_setting_and_names_stay_text():
+    rates = {"llama.cpp": 20, "llama.cpp, ngram-mod": 25, "plain": 50, "context": 70, "verified": 100}
+    drawn = ElementTree.fromstring(chart.draw({"workloads": {"<b>": {"tokens_per_s": rates}}}))
+    assert [text.text for text in drawn.iterfind("{*}text")][-4:] == ["<b>", "25", "50 (2.0x)", "100 (4.0x)"]
+    assert [float(bar.get("width")) for bar in drawn.iterfind("{*}rect")][-3:] == [135, 270, 540]

@@ -1,0 +1,53 @@
+"""Logit bias, and penalties for tokens that have been used."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from unmask.backends.interface import Read
+from unmask.decoding.constraint import FINISHED, Guide
+from unmask.request import Settings
+
+
+def penalised(guide: Guide, settings: Settings, prompt: Sequence[int]) -> Guide:
+    """As OpenAI's, presence and frequency count the answer; as transformers', repetition counts the prompt too."""
+    repeats = settings.repetition_penalty != 1
+    if not (settings.logit_bias or settings.presence_penalty or settings.frequency_penalty or repeats):
+        return guide
+    return _Penalised(guide, settings, {}, tuple(dict.fromkeys(prompt)) if repeats else None)
+
+
+@dataclass(eq=False)
+class _Penalised(Guide):
+    inner: Guide
+    settings: Settings
+    penalties: Mapping[int, float]
+    repeated: tuple[int, ...] | None
+
+    def __post_init__(self) -> None:
+        self.thinking = self.inner.thinking
+
+    def allows(self, token: int) -> bool:
+        return self.inner.allows(token)
+
+    def after(self, token: int) -> Guide:
+        if (inner := self.inner.after(token)).finished:
+            return FINISHED
+        penalties, repeated = self.penalties, self.repeated
+        if self.settings.presence_penalty or self.settings.frequency_penalty:
+            penalty = penalties.get(token, -self.settings.presence_penalty) - self.settings.frequency_penalty
+            penalties = {**penalties, token: penalty}
+        if repeated is not None and token not in repeated:
+            repeated = (*repeated, token)
+        return replace(self, inner=inner, penalties=penalties, repeated=repeated)
+
+    def forced(self) -> int | None:
+        return self.inner.forced()
+
+    def steer(self, read: Read) -> Read:
+        read, bias = self.inner.steer(read), dict(self.penalties)
+        for token, extra in (*self.settings.logit_bias.items(), *(read.bias or {}).items()):
+            bias[token] = bias.get(token, 0) + extra
+        return read._replace(bias=bias, repeated=self.repeated or ())
+
+    def is_thought(self, token: int) -> bool:
+        return self.inner.is_thought(token)

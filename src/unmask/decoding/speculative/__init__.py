@@ -1,0 +1,1 @@
+"""Speculative decoding, which users know as `verified`: drafters propose a tree, and one pass checks it."""

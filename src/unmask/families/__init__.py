@@ -1,0 +1,73 @@
+"""Model families. Each is one short file that turns a checkpoint's small files into a Layout."""
+
+from collections.abc import Callable
+
+from unmask.errors import UnmaskError
+from unmask.families import (
+    a2d,
+    diffusion_gemma,
+    dream,
+    fast_dllm,
+    llada,
+    llada2,
+    llama,
+    masked_lm,
+    nemotron,
+    qwen2,
+    qwen3,
+    sdar,
+    tokenizer_files,
+)
+from unmask.families.config import Config
+from unmask.families.layout import Layout
+from unmask.families.source import Source
+
+Family = Callable[[Source], Layout]
+
+# Keyed by `architectures`: other networks, such as classifiers and drafters, borrow a family's `model_type`.
+FAMILIES: dict[str, Family] = {
+    "LlamaForCausalLM": llama.layout,
+    "Qwen2ForCausalLM": qwen2.layout,
+    "Qwen3ForCausalLM": qwen3.layout,
+    "LLaDAModelLM": llada.layout,
+    "LLaDA2MoeModelLM": llada2.layout,
+    "DreamModel": dream.layout,
+    **dict.fromkeys(a2d.PARENTS, a2d.layout),
+    "SDARForCausalLM": sdar.layout,
+    "Fast_dLLM_QwenForCausalLM": fast_dllm.layout,
+    "NemotronLabsDiffusionModel": nemotron.layout,
+    "DiffusionGemmaForBlockDiffusion": diffusion_gemma.layout,
+    **dict.fromkeys(masked_lm.CLASSES, masked_lm.layout),
+}
+
+# All that is read of a checkpoint beside its config and its weights.
+SMALL_FILES = [
+    *tokenizer_files.FILES,
+    "chat_template.jinja",
+    "generation_config.json",
+    nemotron.ADAPTER_CONFIG,
+    *diffusion_gemma.PROCESSOR_FILES,
+]
+
+
+def family_of(config: Config) -> Family:
+    if config.get("quantization_config") or config.get("quantization"):  # the second is MLX's spelling
+        raise UnmaskError(f"{config.origin} describes pre-quantised weights; use the model's original checkpoint.")
+    name = config.architecture
+    if name == "DFlashDraftModel":
+        raise UnmaskError(
+            f"{config.origin} describes a denoiser; pass it as --denoiser, beside the model that it fits."
+        )
+    if name not in FAMILIES:
+        raise UnmaskError(
+            f"{config.origin} describes an unsupported architecture, {name:.80} "
+            f"(model type {config.get('model_type')!s:.80}); choose a model that is one of {', '.join(FAMILIES)}."
+        )
+    return FAMILIES[name]
+
+
+def read_layout(source: Source) -> Layout:
+    layout = family_of(source.config)(source)
+    if source.variant and not layout.variant:
+        raise UnmaskError(f"{source.name} has no variants; leave --variant out.")
+    return layout

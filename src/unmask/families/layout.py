@@ -1,0 +1,109 @@
+"""What a family supplies, and the config keys and tensor names that most families share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from unmask.families.architecture import Architecture
+from unmask.families.config import Config
+from unmask.families.rope import read_rope
+
+MOST_LAYERS = 1024
+LONGEST_BLOCK = 1024
+_LARGEST_HEAD = 4096
+
+_LAYER_MODULES = {
+    "attention_norm": "input_layernorm",
+    "q": "self_attn.q_proj",
+    "k": "self_attn.k_proj",
+    "v": "self_attn.v_proj",
+    "q_norm": "self_attn.q_norm",
+    "k_norm": "self_attn.k_norm",
+    "out": "self_attn.o_proj",
+    "mlp_norm": "post_attention_layernorm",
+    "gate": "mlp.gate_proj",
+    "up": "mlp.up_proj",
+    "down": "mlp.down_proj",
+}
+
+
+class Place(NamedTuple):
+    """Where a checkpoint keeps one of `Architecture.shapes()`."""
+
+    stored: str
+    shape: tuple[int, ...]
+    first_row: int = 0  # within a tensor that holds several, one after another
+
+
+@dataclass(frozen=True)
+class Layout:
+    architecture: Architecture
+    places: Mapping[str, Place] = field(default_factory=dict)
+    unused: frozenset[str] = frozenset()  # tensors that a checkpoint may hold beside those
+    further_files: Sequence[str] = ()  # of tensors, beside the model's own
+    end_tokens: Sequence[int] = ()  # beyond those that its files declare
+    template_defaults: Mapping[str, object] = field(default_factory=dict)
+    variant: str | None = None
+
+
+@dataclass(frozen=True)
+class Names:
+    """A checkpoint's names for its modules."""
+
+    embedding: str = "model.embed_tokens"
+    layers: str = "model.layers"
+    norm: str = "model.norm"
+    head: str = "lm_head"
+    modules: Mapping[str, str] = field(default_factory=dict)  # of a layer, where they are not the usual ones
+
+    def of(self, layer: int, tensor: str) -> str:
+        module, kind = tensor.rsplit(".", 1)
+        return f"{self.layers}.{layer}.{self.modules.get(module) or _LAYER_MODULES[module]}.{kind}"
+
+
+def usual_architecture(
+    config: Config, *, biased: Iterable[str] = (), qk_norm: bool = False, rotary_share: float = 1
+) -> Architecture:
+    config.expect("hidden_act", "silu", "swish")
+    config.expect("use_sliding_window", False)
+    hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
+    layers, kv_heads = config.size("num_hidden_layers", most=MOST_LAYERS), config.size("num_key_value_heads", heads)
+    head_dim = config.size("head_dim", hidden // heads, most=_LARGEST_HEAD)
+    if heads % kv_heads:
+        raise config.wrong("num_key_value_heads", "a divisor of the number of heads")
+    if head_dim % 2:
+        raise config.wrong("head_dim", "even")
+    config.expect("layer_types", ["full_attention"] * layers)
+    rope, context = read_rope(config, head_dim, rotary_share)
+    return Architecture(
+        vocabulary=config.size("vocab_size"),
+        hidden=hidden,
+        layers=layers,
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=head_dim,
+        mlp=config.size("intermediate_size"),
+        eps=config.number("rms_norm_eps", 1e-6),
+        rope=rope,
+        context=context,
+        biased=frozenset(biased),
+        qk_norm=qk_norm,
+    )
+
+
+def usual_layout(config: Config, architecture: Architecture, names: Names = Names()) -> Layout:
+    """Modules that `names` gives the same name are fused, in the order of `Architecture.layer_shapes()`."""
+    table, head = (architecture.vocabulary, architecture.hidden), f"{names.head}.weight"
+    places = {
+        "embed.weight": Place(f"{names.embedding}.weight", table),
+        "norm.weight": Place(f"{names.norm}.weight", (architecture.hidden,)),
+        "head.weight": Place(f"{names.embedding}.weight" if config.get("tie_word_embeddings") else head, table),
+    }
+    rows: dict[str, int] = {}
+    for layer in range(architecture.layers):
+        for tensor, shape in architecture.layer_shapes(layer).items():
+            stored = names.of(layer, tensor)
+            places[f"layers.{layer}.{tensor}"] = Place(stored, shape, rows.get(stored, 0))
+            rows[stored] = rows.get(stored, 0) + shape[0]
+    old_buffers = (f"{names.layers}.{layer}.self_attn.rotary_emb.inv_freq" for layer in range(architecture.layers))
+    return Layout(architecture, places, frozenset({head, *old_buffers}))

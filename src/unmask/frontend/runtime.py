@@ -1,0 +1,124 @@
+"""A loaded model with its engine running: what the Python API, the server and the trainer all stand on."""
+
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from unmask import system
+from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, attach_denoiser, open_backend
+from unmask.backends.interface import PAGE
+from unmask.constraints.grammar import Vocabulary
+from unmask.decoding.choose import Decoding, decodings_of
+from unmask.engine import Engine
+from unmask.errors import RequestError, UnmaskError
+from unmask.loading.converted import open_checkpoint
+from unmask.loading.denoiser import find_denoiser
+from unmask.loading.tokenizer import Tokenizer
+from unmask.request import Fields
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+class Options(Fields):
+    model_config = ConfigDict(extra="forbid")
+
+    decoding: Decoding = "auto"
+    variant: Literal["mdlm", "bd3lm", "2.0", "2.1"] | None = None
+    denoiser: str | Path | None = None
+    weights: WeightType | None = None
+    backend: BackendName = "auto"
+    device: str | None = None
+    threads: int = Field(default_factory=system.default_threads, ge=1, le=1024)
+    context: int | None = Field(default=None, ge=2)
+    prefix_cache_mb: int = Field(default=64, ge=0)
+
+
+class Runtime:
+    def __init__(self, source: str | os.PathLike[str], options: Options) -> None:
+        self.options = options
+        self.source = os.fspath(source)
+        self.checkpoint = checkpoint = open_checkpoint(
+            self.source, options.variant, lambda shape: admit(shape, options.backend, options.device, options.weights)
+        )
+        self.tokenizer = Tokenizer(checkpoint)
+        self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
+        self.denoiser_path = find_denoiser(checkpoint, options.denoiser)
+
+        limit = checkpoint.architecture.context
+        if options.context and options.context > limit:
+            raise UnmaskError(f"{checkpoint.name} has a context of {limit} tokens; ask for no more than that.")
+        wanted = options.context or limit
+        self.backend = open_backend(
+            checkpoint, options.backend, options.device, options.weights, options.threads, wanted, self.denoiser_path
+        )
+        self.context = min(wanted, (self.backend.page_count - SPARE_PAGES) * PAGE)
+        if options.context and self.context < options.context:
+            raise UnmaskError(f"Memory allows a context of only {self.context} tokens; ask for no more than that.")
+        if self.denoiser_path:
+            attach_denoiser(self.backend, checkpoint, self.denoiser_path, options.threads)
+        self.decodings = decodings_of(self.backend)
+        self.decoding = self.decodings[0]
+        self.decoding = self.choose(options.decoding)
+
+        self.engine = Engine(self.backend, options.prefix_cache_mb << 20)
+        self.close = weakref.finalize(self, self.engine.close)  # also at exit, so that no pass is left half done
+
+    def describe(self) -> list[str]:
+        """What was chosen, for the user to read at start-up."""
+        variant = f" (variant {self.checkpoint.variant})" if self.checkpoint.variant else ""
+        lines = [f"{self.checkpoint.name}{variant} on {self.backend.description}, context {self.context}"]
+        if self.decoding == "plain":
+            return [*lines, "Decoding: plain, one token per pass"]
+        if self.decoding == "diffusion":
+            return [*lines, "Decoding: diffusion"]
+        if self.checkpoint.architecture.diffusion and not self.denoiser_path:
+            return [*lines, "Decoding: verified, drafting with the model's own denoising"]
+        if self.denoiser_path:
+            return [*lines, f"Decoding: verified, with the denoiser {self.denoiser_path}"]
+        advice = f"A denoiser would make it faster; to get one, run: unmask train {self.source}"
+        return [*lines, "Decoding: verified, drafting from the context alone", advice]
+
+    def choose(self, asked: Decoding) -> Decoding:
+        if asked != "auto" and asked not in self.decodings:
+            kind = "not a diffusion checkpoint" if asked == "diffusion" else "a diffusion checkpoint"
+            message = f"{self.checkpoint.name} is {kind}; use {' or '.join(self.decodings)} decoding."
+            raise RequestError(message, "decoding")
+        return self.decoding if asked == "auto" else asked
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """`messages` and `variables` are as the chat template takes them."""
+        try:
+            size = sum(len(message["content"]) + len(str(message.get("tool_calls", ""))) for message in messages)
+            self._refuse_oversized(size + len(str(variables)), "messages")
+            return self.checked(self.tokenizer.encode_chat(messages, **variables), "messages")
+        except RecursionError:
+            raise RequestError("A tool or an earlier call is nested too deeply; flatten it.", "messages") from None
+
+    def encode_prompt(self, prompt: str | Sequence[int]) -> list[int]:
+        if isinstance(prompt, str):
+            self._refuse_oversized(len(prompt), "prompt")
+            prompt = self.tokenizer.encode(prompt)
+        return self.checked(list(prompt), "prompt")
+
+    def _refuse_oversized(self, characters: int, param: str) -> None:
+        """Spares the tokenizer a text that could not fit even as its longest tokens."""
+        if characters > 4 * self.context and characters > self.context * self.tokenizer.longest_token:
+            raise self._too_long(f"{characters} characters", param)
+
+    def checked(self, tokens: list[int], param: str) -> list[int]:
+        if len(tokens) >= self.context:
+            raise self._too_long(f"{len(tokens)} tokens", param)
+        if not tokens:
+            raise RequestError("The prompt is empty; give the model something to continue.", param)
+        vocabulary = self.checkpoint.architecture.vocabulary
+        if not 0 <= min(tokens) <= max(tokens) < vocabulary:
+            raise RequestError(f"The prompt holds an unknown token; use ids from 0 to {vocabulary - 1}.", param)
+        return tokens
+
+    def _too_long(self, size: str, param: str) -> RequestError:
+        message = f"The prompt has {size}, but the context is {self.context} tokens, answer included; shorten it."
+        return RequestError(message, param, "context_length_exceeded")

@@ -1,0 +1,65 @@
+"""Sorts an answer's tokens into prose and tool calls."""
+
+import copy
+from collections.abc import Sequence
+from typing import Protocol
+
+from unmask.text.stream import Detokeniser, StopFilter
+from unmask.text.tool_calls import CallParser, CallPiece
+
+Written = tuple[str, Sequence[CallPiece]]
+
+
+class Shape(Protocol):
+    """Rewrites prose on its way out. A shallow copy of one must be independent of it."""
+
+    stopped: bool
+
+    def add(self, text: str) -> str: ...
+
+    def finish(self, whole: bool) -> str:
+        """What is left. `whole` is false if the text was cut short."""
+
+
+class Transcript:
+    """Stop strings apply to the prose alone: a call is never cut short by one."""
+
+    def __init__(
+        self, detokeniser: Detokeniser, stops: Sequence[str], calls: CallParser | None, shape: Shape | None
+    ) -> None:
+        self._detokeniser = detokeniser
+        self._calls = calls
+        self._shape = shape
+        self._stops = StopFilter(stops)
+
+    @property
+    def stopped(self) -> bool:
+        return self._stops.stopped or bool(self._shape and self._shape.stopped)
+
+    @property
+    def in_prose(self) -> bool:
+        return not self.stopped and not (self._calls and self._calls.calling)
+
+    def add(self, token: int) -> Written:
+        if self._calls and (mark := self._calls.marks.get(token)):
+            return self._sort(self._detokeniser.finish() + mark)
+        return self._sort(self._detokeniser.add(token))
+
+    def finish(self, whole: bool) -> Written:
+        """What was held back in case more would follow."""
+        prose, pieces = ("", ()) if self.stopped else self._sort(self._detokeniser.finish())
+        for last in (self._calls and self._calls.finish(), self._shape and self._shape.finish(whole or self.stopped)):
+            if last and not self._stops.stopped:
+                prose += self._stops.add(last)
+        return prose + self._stops.finish(), pieces
+
+    def fork(self) -> "Transcript":
+        """A copy, for trying out a draft."""
+        twin = copy.copy(self)
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
+        return twin
+
+    def _sort(self, text: str) -> Written:
+        prose, pieces = self._calls.add(text) if self._calls else (text, [])
+        prose = self._stops.add(self._shape.add(prose) if self._shape else prose)
+        return prose, () if self.stopped else pieces

@@ -1,0 +1,67 @@
+"""A model's checkpoint, checked against its family before its weights are so much as downloaded."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unmask.families import read_layout
+from unmask.families.architecture import Architecture
+from unmask.families.config import Config
+from unmask.families.source import Source
+from unmask.families.tokenizer_files import Vocabulary, optional_json
+from unmask.loading import hub
+from unmask.loading.tensors import StoredTensors
+from unmask.storage import read_json
+
+
+class Checkpoint(StoredTensors):
+    """Tensors are asked for by the names of `Architecture.shapes()`."""
+
+    def __init__(
+        self, source: str | Path, variant: str | None = None, admit: Callable[[Architecture], object] | None = None
+    ) -> None:
+        """`admit` may refuse the model, by raising, while that still saves the download."""
+        self.folder = hub.model_folder(source)
+        name = self.folder.resolve().name if hub.is_folder(source) else str(source)
+        self.config = Config(read_json(self.folder / "config.json"), f"The config of {source}")
+        self._vocabulary = Vocabulary(self.folder)
+        layout = read_layout(Source(name, self.folder, self.config, self._vocabulary, variant))
+        if admit:
+            admit(layout.architecture)
+        self.variant = layout.variant
+        self.template_defaults = layout.template_defaults
+        super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files))
+
+    @property
+    def tied(self) -> bool:
+        return self._layout.places["head.weight"] == self._layout.places["embed.weight"]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells models apart, even fine-tunes of one base, however they are named or sharded.
+
+        It hashes each tensor's shape and first row. Denoisers store it, so it must never change.
+        """
+        digest = hashlib.sha256()
+        for name, (_, shape, _) in sorted(self._layout.places.items()):
+            digest.update(f"{name}{list(shape)}".encode())
+            digest.update(self.read(name, 0, 1 if len(shape) > 1 else None).tobytes())
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        """Every token that ends an answer. No one file can be trusted to list them all."""
+        ends: list[object] = [*self._layout.end_tokens, *self._vocabulary.named("eos_token")]
+        for config in (self.config.values, self.optional_json("generation_config.json")):
+            listed = config.get("eos_token_id")
+            ends += listed if isinstance(listed, list) else [listed]
+        return frozenset(token for token in ends if type(token) is int and 0 <= token < self.architecture.vocabulary)
+
+    def tokenizer_text(self) -> str:
+        """The content of tokenizer.json, which is made up if the checkpoint has only the older files."""
+        return self._vocabulary.tokenizer_text()
+
+    def optional_json(self, file_name: str) -> dict[str, Any]:
+        return optional_json(self.folder / file_name)

@@ -1,0 +1,97 @@
+"""A checkpoint's chat template, rendered in a sandbox."""
+
+import itertools
+import json
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from unmask.errors import RequestError
+from unmask.loading.checkpoint import Checkpoint
+
+_IMAGE = uuid.uuid4().hex  # stands for an image in a message's text, until the template sees it
+
+
+def with_image_marks(text: str, offsets: Iterable[int]) -> str:
+    cuts = [0, *offsets, len(text)]
+    return _IMAGE.join(text[start:stop] for start, stop in itertools.pairwise(cuts))
+
+
+class ChatTemplate:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        config = checkpoint.optional_json("tokenizer_config.json")
+        separate = checkpoint.folder / "chat_template.jinja"
+        source = separate.read_text("utf-8-sig", "replace") if separate.is_file() else config.get("chat_template")
+        if isinstance(source, list):
+            entries = (entry for entry in source if isinstance(entry, dict))
+            source = next((entry.get("template") for entry in entries if entry.get("name") == "default"), None)
+        self._source = source if isinstance(source, str) else None
+        self._compiled: jinja2.Template | None = None
+        self._defaults = {"add_generation_prompt": True, **checkpoint.template_defaults}
+        self.named_tokens: dict[str, str] = {
+            name: token.get("content", "") if isinstance(token, dict) else token
+            for name, token in config.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+
+    @property
+    def exists(self) -> bool:
+        return self._source is not None
+
+    def mentions(self, name: str) -> bool:
+        return name in (self._source or "")
+
+    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+        """The conversation as the model was trained to see it, up to where its answer begins."""
+        if self._source is None:
+            raise RequestError("This model has no chat template; send a plain prompt to complete instead.", "messages")
+        try:
+            self._compiled = self._compiled or _environment().from_string(self._source)
+            turns = [_in_parts(message) for message in messages]
+            return self._compiled.render(self._defaults | self.named_tokens | variables, messages=turns)
+        except Exception as error:  # a template is a program, and can fail as any does
+            message = f"The model's chat template failed on these messages ({error}); change them to suit it."
+            raise RequestError(message, "messages") from error
+
+
+def _in_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Templates take a message with images as a list of parts."""
+    if _IMAGE not in (message.get("content") or ""):
+        return message
+    parts: list[dict[str, str]] = []
+    for index, text in enumerate(message["content"].split(_IMAGE)):
+        parts += [{"type": "image"}] * bool(index) + [{"type": "text", "text": text}] * bool(text)
+    return {**message, "content": parts}
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """Some templates mark the assistant's words for training. The mark itself writes nothing."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _environment() -> jinja2.Environment:
+    """With the settings and helpers that published templates are written against."""
+
+    def refuse(reason: str) -> NoReturn:
+        raise jinja2.TemplateError(reason)
+
+    def to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+        return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
+    )
+    environment.filters["tojson"] = to_json
+    environment.globals |= {"raise_exception": refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+    return environment

@@ -1,0 +1,112 @@
+"""What every request passes through, whether one engine answers it or one of many replicas."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from unmask.engine import Load
+from unmask.errors import UnavailableError
+from unmask.server.http import errors, metrics
+from unmask.server.http.auth import Access
+from unmask.server.http.limits import Admission
+from unmask.server.http.request_log import HUNG_UP, Entry, report_of
+from unmask.server.playground import is_playground
+from unmask.server.protocols.wire import event
+
+_POLLED = ("/health", "/metrics")
+
+
+class Service(Protocol):
+    """The routes, and the engines behind them."""
+
+    model: str
+    description: list[str]  # for the operator, at start-up
+
+    async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        """As an ASGI application, but that the body has been read: `receive` only waits for a hang-up."""
+
+    async def loads(self) -> Mapping[str, Load]: ...
+
+
+class Front:
+    def __init__(self, service: Service, access: Access, admission: Admission) -> None:
+        self._service = service
+        self._access = access
+        self._admission = admission
+        self._metrics = metrics.Metrics(service.model)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        line = _Line(scope, receive, send)
+        try:
+            await self._answer(Request(scope, line.receive), line.send)
+        except ClientDisconnect:
+            pass
+        except asyncio.CancelledError:  # the time to drain is up, and nothing waits for this task
+            await line.fail(UnavailableError("The server stopped before it finished; send the request again."))
+        except Exception as error:
+            await line.fail(error)
+        entry, report = line.entry, report_of(scope)
+        entry.status = report.failure or (HUNG_UP if line.hung_up else entry.status)
+        if entry.status != 200 or scope["path"] not in _POLLED:
+            entry.log(scope)
+            self._metrics.count(entry.status, time.perf_counter() - entry.began, report.answers)
+
+    async def _answer(self, request: Request, send: Send) -> None:
+        scope, path = request.scope, request.scope["path"]
+        if guarded := path != "/health" and not is_playground(path):
+            self._access.check_place(request.headers)
+            self._access.check_key(request.headers)
+        if (request.method, path) == ("GET", "/metrics"):
+            page = Response(self._metrics.render(await self._service.loads()), media_type=metrics.MEDIA_TYPE)
+            await page(scope, request.receive, send)
+            return
+        # Only a POST to the API takes a place, so a full server still shows its health, its models and its page.
+        takes_place = guarded and request.method == "POST"
+        async with self._admission.body(request) if takes_place else contextlib.nullcontext(b"") as body:
+            await self._service.answer(scope, body, request.receive, send)
+
+
+class _Line:
+    """The way to one client. It notes what passes, and so knows how a failure can still be told."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._scope, self._receive, self._send = scope, receive, send
+        self.entry = Entry()
+        self.hung_up = self._streaming = self._complete = False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self.hung_up |= message["type"] == "http.disconnect" and not self._complete
+        return message
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            self.entry.id, self.entry.status = headers.setdefault("x-request-id", self.entry.id), message["status"]
+            self._streaming = headers.get("content-type", "").startswith("text/event-stream")
+            if self._streaming:
+                headers["x-accel-buffering"] = "no"  # or nginx holds the stream back
+        else:
+            self._complete = not message.get("more_body")
+        await self._send(message)
+
+    async def fail(self, error: Exception) -> None:
+        if self._complete:
+            return
+        if not self.entry.status:
+            response = await errors.respond(Request(self._scope), error)
+            await response(self._scope, self.receive, self.send)
+            return
+        # A body that is not a stream is left unfinished, so that no client takes it for an answer.
+        report_of(self._scope).failure, body = errors.describe(error)
+        if self._streaming:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):  # the client may not be reading
+                    await self.send({"type": "http.response.body", "body": event(body).encode()})

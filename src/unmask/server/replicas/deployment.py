@@ -1,0 +1,191 @@
+"""Several engines on Ray Serve. Ray places, picks, checks and replaces them; this only carries requests across."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import logging
+import re
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ray import serve
+from ray.exceptions import ActorDiedError, ActorUnavailableError
+from ray.serve.handle import DeploymentHandle
+from starlette.types import Message, Receive, Scope, Send
+
+from unmask.engine import Load
+from unmask.errors import RequestError, UnavailableError, UnmaskError
+from unmask.frontend.runtime import Options, Runtime
+from unmask.server.app import Local
+from unmask.server.http.bodies import json_object, off_loop
+from unmask.server.http.request_log import Report, report_of
+from unmask.server.replicas import cluster
+
+_PREFIX_CHARACTERS = 256
+_CROWD = 4  # past this many requests in hand with one prefix, an idle replica is worth more than a cached prefix
+_ASSIGNMENT_S = 20
+_ATTEMPTS = 3
+_QUIET = {"log_level": "ERROR", "enable_access_log": False}
+_CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "query_string", "headers")
+
+
+class Replica:
+    """Runs in a process of Ray's."""
+
+    def __init__(self, source: str, options: Options) -> None:
+        cluster.keep_replica_private()
+        self._runtime = Runtime(source, options)
+        self._local = Local(self._runtime)
+        self._answering: set[asyncio.Task[None]] = set()
+
+    async def check_health(self) -> None:
+        if not self._runtime.engine.alive:
+            raise UnavailableError("The engine has stopped.")
+
+    async def describe(self) -> tuple[str, list[str]]:
+        return self._local.model, self._runtime.describe()
+
+    async def load(self) -> tuple[str, Load]:
+        return serve.get_replica_context().replica_id.unique_id, self._runtime.engine.load()
+
+    async def answer(self, scope: Scope, body: bytes) -> AsyncIterator[tuple[Message | None, Report]]:
+        """Yields None on taking the request, and then the response's messages. Being cancelled is a hang-up."""
+        messages: asyncio.Queue[Message | None] = asyncio.Queue()
+        hung_up = asyncio.Event()
+
+        async def receive() -> Message:
+            await hung_up.wait()
+            return {"type": "http.disconnect"}
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._answering.discard(task)
+            messages.put_nowait(None)
+
+        yield None, report_of(scope)
+        task = asyncio.create_task(self._local.answer(scope, body, receive, messages.put))
+        self._answering.add(task)
+        task.add_done_callback(ended)
+        try:
+            while message := await messages.get():
+                yield message, report_of(scope)
+            task.result()
+        finally:
+            hung_up.set()
+
+
+class Replicas:
+    """Stands where one engine's routes would."""
+
+    def __init__(self, handle: DeploymentHandle[Any]) -> None:
+        self._handle = handle
+        self._in_hand: Counter[str] = Counter()
+        self.model, self.description = handle.describe.remote().result()
+
+    async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        async def hang_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        prefix = await off_loop(lambda: prefix_of(body)) if body else ""
+        session = prefix if self._in_hand[prefix] < _CROWD else ""
+        self._in_hand[prefix] += 1
+        relaying = asyncio.create_task(self._relay(session, scope, body, send))
+        watching = asyncio.create_task(hang_up())
+        try:
+            await asyncio.wait([relaying, watching], return_when=asyncio.FIRST_COMPLETED)
+            if relaying.done():
+                relaying.result()
+        finally:
+            relaying.cancel()
+            watching.cancel()
+            self._in_hand -= Counter([prefix])
+
+    async def loads(self) -> Mapping[str, Load]:
+        try:
+            results = await self._handle.broadcast("load").results_async(timeout_s=5, return_exceptions=True)
+        except (TimeoutError, serve.exceptions.RayServeException):
+            return {}
+        return dict(result for result in results if isinstance(result, tuple))
+
+    async def _relay(self, session: str, scope: Scope, body: bytes, send: Send) -> None:
+        """If a replica dies before the client has heard from it, another is asked."""
+        handle: Any = self._handle.options(method_name="answer", stream=True, session_id=session)
+        heard = False
+        for _ in range(_ATTEMPTS):
+            response = handle.remote({name: scope[name] for name in _CARRIED}, body)
+            try:
+                async with asyncio.timeout(_ASSIGNMENT_S):
+                    await anext(response)
+                async for message, report in response:
+                    vars(report_of(scope)).update(vars(report))
+                    heard = True
+                    await send(message)
+                return
+            except (ActorDiedError, ActorUnavailableError):
+                if heard:
+                    break
+            except TimeoutError:
+                raise UnavailableError("No replica is ready; try again shortly.") from None
+            finally:
+                response.cancel()
+        raise UnavailableError("The replica stopped before it finished; send the request again.")
+
+
+def prefix_of(body: bytes) -> str:
+    """A digest of how the request begins. For a conversation it stays the same from turn to turn."""
+    try:
+        data = json_object(body)
+    except RequestError:  # a replica will say so
+        return ""
+    opening = data.get("prompt")
+    if isinstance(messages := data.get("messages"), list):
+        asked = (
+            at for at, message in enumerate(messages) if isinstance(message, dict) and message.get("role") == "user"
+        )
+        opening = messages[: next(asked, 0) + 1]
+    return hashlib.sha256(json.dumps(opening)[:_PREFIX_CHARACTERS].encode()).hexdigest() if opening else ""
+
+
+@contextlib.contextmanager
+def deployed(source: str, options: Options, count: int, most_requests: int) -> Iterator[Replicas]:
+    """Within `cluster.joined`. It leaves a shared cluster as it found it, but for Serve's controller."""
+    threads = options.threads if "threads" in options.model_fields_set else None
+    cpus, gpus = cluster.share(count, threads, use_gpus=options.backend != "native" and options.device != "cpu")
+    deployment = serve.deployment(
+        Replica,
+        num_replicas=count,
+        ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
+        max_ongoing_requests=most_requests + 64,  # the front does the refusing, and a GET must not wait behind answers
+        max_constructor_retry_count=1,
+        health_check_period_s=2,
+        graceful_shutdown_wait_loop_s=0.1,  # the front has drained by then
+        graceful_shutdown_timeout_s=2,
+        request_router_config={
+            "request_router_class": "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
+        },
+        logging_config=_QUIET,
+    )
+    denoiser = options.denoiser and _absolute(options.denoiser)
+    options = options.model_copy(update={"threads": cpus, "denoiser": denoiser})
+    name = f"unmask-{uuid.uuid4().hex[:8]}"
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
+    serve.start(proxy_location="Disabled", logging_config=_QUIET)
+    try:
+        try:
+            handle = serve.run(deployment.bind(_absolute(source), options), name=name, route_prefix=None)
+        except RuntimeError as error:
+            traceback = serve.status().applications[name].deployments["Replica"].message
+            own = re.findall(r"^unmask\.errors\.\w+: (.+)", traceback, re.MULTILINE)
+            raise UnmaskError(own[-1] if own else f"The replicas did not start: {traceback or error}") from error
+        yield Replicas(handle)
+    finally:
+        serve.delete(name)
+
+
+def _absolute(source: str | Path) -> str:
+    """A replica may have another working directory. A hub name stays as it is."""
+    return str(Path(source).resolve() if Path(source).exists() else source)

@@ -1,0 +1,48 @@
+"""The bundled conversion. Its real weights run once its parent has been downloaded, as by `unmask fill`."""
+
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+import unmask
+from unmask.backends.interface import Pick
+from unmask.decoding.diffusion.commit import committed
+from unmask.decoding.diffusion.settings import parts_for
+from unmask.loading.converted import find_converted
+from unmask.storage import TensorFile
+
+PARENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def model():
+    if not isinstance(try_to_load_from_cache(PARENT, "model.safetensors"), str):
+        pytest.skip("the parent has not been downloaded")
+    with unmask.load("smol-diffusion", backend="native") as model:
+        yield model
+
+
+def test_it_is_found_by_name_and_is_small():
+    path = find_converted("smol-diffusion")
+    assert path.stat().st_size <= 8e6
+    assert TensorFile(path).metadata["parent"] == PARENT
+
+
+def test_it_writes_more_than_a_token_a_pass(model):
+    reply = model.chat("Write a Python function that adds two numbers.", temperature=0, max_tokens=64)
+    assert (model.decoding, "def add" in reply.text) == ("diffusion", True)
+    assert reply.tokens_per_pass > 1.05
+
+
+def test_it_fills_blanks_from_what_follows_them(model):
+    filled = [model.fill(f"The capital of ___ is {city}.", max_tokens=1).blanks for city in ("Paris", "Rome")]
+    assert filled == [["France"], ["Italy"]]
+
+
+@pytest.mark.parametrize(
+    ("asked", "effort", "places"),
+    [(None, None, [0, 2]), (None, "high", [0]), ({"threshold": 0.8}, None, [2]), ({"threshold": 1}, None, [2])],
+)
+def test_its_preset_also_commits_the_leftmost_place_and_a_given_threshold_does_not(asked, effort, places, model):
+    picks = {place: Pick(9, logprob, 0) for place, logprob in enumerate([-2, -1, -0.1])}
+    parts = parts_for(model._runtime.backend.architecture, asked, effort)
+    assert committed(parts, picks, count=1, luck=int) == places

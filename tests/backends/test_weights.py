@@ -1,0 +1,153 @@
+"""The native backend's weights: their types, which one fits, and the cache that they are packed into."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import golden, tiny
+from unmask import system
+from unmask.backends.choose import admit
+from unmask.backends.interface import Read, Segment, block_rows, causal_rows
+from unmask.backends.memory import Footprint
+from unmask.errors import UnmaskError
+from unmask.loading.checkpoint import Checkpoint
+
+GB = 2**30
+# Packs a model, saying "writing" and waiting for a line once the first tensor is in the file.
+PACKER = """
+import sys
+from unmask import _core
+from unmask.backends.native import packed_model
+from unmask.loading.checkpoint import Checkpoint
+
+def pausing(*arguments, pack=packed_model._pack):
+    tensors = pack(*arguments)
+    yield next(tensors)
+    print("writing", flush=True)
+    sys.stdin.readline()
+    yield from tensors
+
+packed_model._pack = pausing
+checkpoint = Checkpoint(sys.argv[1])
+print("started", flush=True)
+print(len(packed_model.packed_model(checkpoint, _core.Machine("portable", 1), "int4")), "tensors")
+"""
+
+
+def logprobs(backend, rows, beside=(), read=None):
+    reads = [Read(row) for row in read or range(len(rows))]
+    own = Segment([0, 1], rows, reads, top=backend.architecture.vocabulary, adapted=True)
+    picks = backend.run([*beside, own])[-1].picks
+    return np.array([[logprob for _, logprob in sorted(pick.top)] for pick in picks])
+
+
+def divergence(wanted, got):
+    return (np.exp(wanted) * (wanted - got)).sum(axis=-1).mean()
+
+
+@pytest.fixture(params=["llada2-moe", "nemotron-diffusion"])
+def unusual_model(request, tmp_path):
+    if request.param == "llada2-moe":
+        return golden.copy(request.param, tmp_path, "LLaDA2.0-tiny")
+    golden.add_adapter(folder := golden.copy(request.param, tmp_path))
+    return folder
+
+
+def test_quantised_experts_and_adapters_stay_near_float32(unusual_model, open_runtime):
+    rows = block_rows(tiny.tokens(60), 0)
+    exact, int8, int4, other_text = (
+        logprobs(open_runtime(unusual_model, weights=weights).backend, own)
+        for weights, own in (("float32", rows), ("int8", rows), ("int4", rows), ("float32", rows[::-1]))
+    )
+    assert divergence(exact, int8) < divergence(exact, other_text) / 100
+    assert divergence(exact, int8) < divergence(exact, int4) < divergence(exact, other_text) / 10
+
+
+@pytest.mark.parametrize("weights", ["int4", "int8", "float32"])
+def test_bits_depend_on_neither_neighbours_nor_threads_nor_other_reads(weights, unusual_model, open_runtime):
+    rows, crowd = block_rows(tiny.tokens(40), 0), Segment(range(2, 12), block_rows(tiny.tokens(300, 1), 0), [Read(5)])
+    alone = logprobs(open_runtime(unusual_model, weights=weights, threads=1).backend, rows)
+    together = logprobs(open_runtime(unusual_model, weights=weights, threads=3).backend, rows, [crowd], [31, 2])
+    assert np.array_equal(alone[[31, 2]], together)
+
+
+def test_a_new_scale_for_an_adapter_is_packed_again(tmp_path, open_runtime):
+    golden.add_adapter(folder := golden.copy("nemotron-diffusion", tmp_path))
+    rows = block_rows(tiny.tokens(5), 0)
+    before = logprobs(open_runtime(folder).backend, rows)
+    tiny.edit_json(next(folder.glob("*/adapter_config.json")), lora_alpha=1)
+    assert not np.array_equal(logprobs(open_runtime(folder).backend, rows), before)
+
+
+def test_a_quantised_dflash_denoiser_drafts_as_the_reference_does(open_runtime):
+    forward, folder = golden.expected("dflash")["forward"], golden.FOLDER / "dflash"
+    context, pages = forward["context_ids"], [2, 0, 1]
+    wanted = golden.logits("dflash")["logits"][1:]
+    for weights, tolerance in (("float32", 1e-4), ("int8", 0.06), ("int4", 0.4)):
+        backend = open_runtime(folder / "target", denoiser=folder / "draft", weights=weights).backend
+        states = backend.run([Segment(pages, causal_rows(context, 0), [], taps=backend.denoiser.taps)])[0].states
+        gist = backend.denoiser.observe(pages, 0, states, [])
+        got = backend.denoiser.denoise(pages, len(context), gist, forward["input_ids"][:1], 0)
+        assert (got - wanted).std() < tolerance * wanted.std()
+
+
+@pytest.mark.parametrize(
+    ("memory", "options", "complaint"),
+    [
+        (8, ("auto", "cpu", None), None),
+        (16, ("native", None, "int8"), None),
+        (8, ("native", None, "int8"), r"needs 8\.3 GB with int8 weights, and this machine has 8\.0 GB; use int4"),
+        (4, ("auto", "cpu", None), r"needs 5\.1 GB with int4 weights.*choose a smaller model"),
+        (24, ("torch", "cpu", None), r"float32 weights.*use bfloat16"),
+    ],
+)
+def test_a_model_that_cannot_fit_is_refused_from_its_config(memory, options, complaint, model_folder, monkeypatch):
+    sizes = {"hidden": 4096, "layers": 32, "heads": 32, "kv_heads": 32, "head_dim": 128, "mlp": 12288}
+    llada = dataclasses.replace(Checkpoint(model_folder).architecture, vocabulary=126464, **sizes)
+    monkeypatch.setattr(system, "memory_bytes", lambda: memory * GB)
+    if complaint:
+        with pytest.raises(UnmaskError, match=complaint):
+            admit(llada, *options)
+    else:
+        admit(llada, *options)
+
+
+def test_int4_is_picked_only_if_int8_would_not_fit_and_says_so(open_runtime, monkeypatch):
+    assert "int8, " in open_runtime().describe()[0]
+    sizes = {"int8": 7.5 * GB, "int4": 4.5 * GB}
+    monkeypatch.setattr("unmask.backends.memory.packed_bytes", lambda _, weights: int(sizes[weights]))
+    monkeypatch.setattr(system, "memory_bytes", lambda: 8 * GB)
+    assert "int4, 2 threads), as int8 would not fit well in 8.0 GB" in open_runtime().describe()[0]
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_a_dflash_denoiser_needs_memory_too(backend, open_runtime, monkeypatch):
+    target, draft = (golden.FOLDER / "dflash" / name for name in ("target", "draft"))
+    alone = Footprint.of(Checkpoint(target).architecture, "float32", backend == "native", None)
+    monkeypatch.setattr(system, "memory_bytes", alone.needs)
+    assert 0 < open_runtime(target, backend=backend, weights="float32").context <= 512
+    with pytest.raises(UnmaskError, match="float32 weights and its denoiser"):
+        open_runtime(target, backend=backend, weights="float32", denoiser=draft)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs locks on folders")
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_second_packer_waits_for_the_first_and_takes_over_if_it_is_killed(killed, model_folder, tmp_path):
+    def start():
+        command, env = [sys.executable, "-c", PACKER, model_folder], os.environ | {"UNMASK_HOME": str(tmp_path)}
+        packer = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env)
+        assert packer.stdout.readline() == "started\n"
+        return packer
+
+    first = start()
+    assert first.stdout.readline() == "writing\n"
+    second = start()
+    if killed:
+        first.kill()
+    said = [packer.communicate("\n", timeout=120)[0] for packer in (first, second)]
+    assert said == (["", "writing\n23 tensors\n"] if killed else ["23 tensors\n"] * 2)
+    assert [path.suffix for path in (tmp_path / "packed").iterdir()] == [".safetensors"]
