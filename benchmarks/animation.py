@@ -17,7 +17,7 @@ from playwright.sync_api import Page
 from tests.support.browsing import browsing
 from tests.support.servers import UNMASK, serving
 
-MOST_BYTES = 1_500_000
+MAX_BYTES = 1_500_000
 STEP_MS = 80
 SLOW_REPLAY_MS = 7000
 
@@ -88,7 +88,7 @@ def main() -> None:
         shots = film(page)
     save(shots, path)
     print(f"{path}: {len(shots)} frames, {path.stat().st_size} bytes")
-    if path.stat().st_size >= MOST_BYTES:
+    if path.stat().st_size >= MAX_BYTES:
         sys.exit("That is too large for the README; raise STEP_MS.")
 
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from unmask.backends.interface import Read, Segment, block_rows, causal_rows, pages_for
+from unmask.backends.interface import LogitsRequest, Segment, block_rows, causal_rows, pages_for
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.settings import PRESETS
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
@@ -66,9 +66,9 @@ def perplexity(judge: Runtime, exchanges: Sequence[Exchange]) -> float:
     scores = []
     for prompt, answer in exchanges:
         rows = causal_rows(prompt + answer[:-1], 0)
-        reads = [Read(row, score=token) for row, token in enumerate(answer, len(prompt) - 1)]
-        [readout] = judge.backend.run([Segment(range(pages_for(len(rows))), rows, reads)])
-        scores += [pick.scored for pick in readout.picks if pick and pick.scored is not None]
+        logits_requests = [LogitsRequest(row, score=token) for row, token in enumerate(answer, len(prompt) - 1)]
+        [output] = judge.backend.run([Segment(range(pages_for(len(rows))), rows, logits_requests)])
+        scores += [sample.scored for sample in output.samples if sample and sample.scored is not None]
     return math.exp(-sum(scores) / len(scores))
 
 
@@ -86,11 +86,11 @@ def repairs(runtime: Runtime, exchanges: Sequence[Exchange]) -> dict[str, str]:
             truth, planted = text[start : start + model.block], luck.randrange(1, model.block)
             shown = truth.copy()
             shown[planted] = luck.choice([token for token in answer if token != truth[planted]])
-            reads = [Read(row) for row in range(model.block - 1)]
-            [readout] = runtime.backend.run([Segment(pages, block_rows(shown, start), reads)])
-            for place, pick in enumerate(readout.picks, 1):
-                assert pick is not None
-                right = (pick.token if confidence(pick) > threshold else shown[place]) == truth[place]
+            logits_requests = [LogitsRequest(row) for row in range(model.block - 1)]
+            [output] = runtime.backend.run([Segment(pages, block_rows(shown, start), logits_requests)])
+            for place, sample in enumerate(output.samples, 1):
+                assert sample is not None
+                right = (sample.token if confidence(sample) > threshold else shown[place]) == truth[place]
                 counts.update(
                     {"wrong": 1, "repaired": right} if place == planted else {"right": 1, "spoilt": not right}
                 )

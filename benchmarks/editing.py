@@ -72,10 +72,10 @@ def rewrites(server: Server) -> dict[str, object]:
 
 def fills(server: Server, humaneval: Path) -> dict[str, object]:
     """One line of each solution, chosen at random. The cursor stands after the line's indentation."""
-    chance, exact = random.Random(0), []
+    probability, exact = random.Random(0), []
     for row in map(json.loads, humaneval.read_text("utf-8").splitlines()):
         lines = row["canonical_solution"].split("\n")
-        at = chance.choice([index for index, line in enumerate(lines) if line.strip()])
+        at = probability.choice([index for index, line in enumerate(lines) if line.strip()])
         wanted = lines[at].lstrip()
         prefix = row["prompt"] + "\n".join([*lines[:at], lines[at].removesuffix(wanted)])
         suffix = "\n".join(["", *lines[at + 1 :]])

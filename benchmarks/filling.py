@@ -12,7 +12,7 @@ from pathlib import Path
 
 import unmask
 
-_MOST_CUT = 3  # words
+_MAX_CUT = 3  # words
 
 
 def sentences(prompts: Path) -> list[list[str]]:
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
 
-    draw, tallies = random.Random(0), [Counter[str]() for _ in range(_MOST_CUT + 1)]
+    draw, tallies = random.Random(0), [Counter[str]() for _ in range(_MAX_CUT + 1)]
     with unmask.load(arguments.model, threads=arguments.threads) as model:
         for index, words in enumerate(sentences(arguments.prompts)[: arguments.count]):
             cut = index % len(tallies)

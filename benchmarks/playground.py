@@ -20,7 +20,7 @@ from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.measure.sse import events
 
 ROUTE = "/v1/chat/completions"
-LONG_PROMPT = "Write a long guide to Python's standard library, with headings, lists and code examples."
+LONG_PROMPT = "Write a long constraint to Python's standard library, with headings, lists and code examples."
 # Adds fields to the page's next request, without putting a proxy in the stream's way.
 AMEND = """fields => {
     const send = window.send ??= fetch;

@@ -33,7 +33,7 @@ def native_logits(checkpoint: Checkpoint, weights: str, texts: Sequence[Exchange
     pages, last = range(pages_for(max(len(text) for text, _ in texts))), checkpoint.architecture.layers - 1
     backend, logits = NativeBackend(checkpoint, weights, threads, len(pages)), []
     for text, answered in texts:
-        states = backend.run([Segment(pages, causal_rows(text[:-1], 0), [], taps=(last,))])[0].states
+        states = backend.run([Segment(pages, causal_rows(text[:-1], 0), [], hidden_layers=(last,))])[0].states
         assert states is not None
         logits += [backend.logits(piece).copy() for piece in np.array_split(states[-answered:, 0], answered // 32 + 1)]
     return torch.from_numpy(np.concatenate(logits))

@@ -123,7 +123,7 @@ void Mixer::form_queues(const Experts& experts, int places) {
 }
 
 // One job for all experts: most have only a row or two.
-void Mixer::multiply(Matrix Mlp::*matrix, Operand x, Emit emit, float* out, int width) {
+void Mixer::multiply(Matrix Mlp::* matrix, Operand x, Emit emit, float* out, int width) {
   const int tiles = (queues_[0].mlp->*matrix).tile_count;
   machine_.pool.run(static_cast<int>(queues_.size()) * tiles, [&](int task, int) {
     const Queue& queue = queues_[task / tiles];

@@ -46,7 +46,7 @@ class Mixer {
   static void choose(const Experts& experts, float* scores, Choice* choices);
   void route(const Experts& experts, const float* x, int rows, Norm norm);
   void form_queues(const Experts& experts, int places);
-  void multiply(Matrix Mlp::*matrix, Operand x, Emit emit, float* out, int width);
+  void multiply(Matrix Mlp::* matrix, Operand x, Emit emit, float* out, int width);
 
   Machine& machine_;
   Multiplier multiplier_;

@@ -15,8 +15,8 @@ Refiner::Refiner(Machine& machine, RefinerWeights weights)
   for (const auto& step : weights_.steps) require(step.mlp.fits(width), "an MLP does not fit the width");
 }
 
-std::vector<std::vector<Chance>> Refiner::refine(const float* slot, std::span<const Candidate> candidates, int named,
-                                                 float* memories) {
+std::vector<std::vector<Prediction>> Refiner::refine(const float* slot, std::span<const Candidate> candidates,
+                                                     int named, float* memories) {
   const int rows = std::ssize(candidates), width = weights_.width, listed = std::ssize(weights_.shortlist);
   require(named > 0 && named <= listed, "too many or too few to name");
   float* x = memories;
@@ -35,10 +35,10 @@ std::vector<std::vector<Chance>> Refiner::refine(const float* slot, std::span<co
   float* logits = logits_.reserve(candidates.size() * listed);
   multiplier_.multiply(weights_.gate, x, rows, weights_.norm, Emit::kStore, asked, gate_width());
   multiplier_.multiply(weights_.head, x, rows, weights_.norm, Emit::kStore, logits, listed);
-  std::vector<std::vector<Chance>> lists;
+  std::vector<std::vector<Prediction>> lists;
   for (const Candidate& candidate : candidates) {
     weigh_gates(candidate, asked);
-    lists.push_back(chances(candidate, asked + width, logits, named));
+    lists.push_back(probabilities(candidate, asked + width, logits, named));
     const float scale = 1 / std::sqrt(std::inner_product(x, x + width, x, 0.0f) / width + weights_.norm.eps);
     std::transform(x, x + width, x, [&](float value) { return value * scale; });
     x += width, asked += gate_width(), logits += listed;
@@ -55,8 +55,8 @@ void Refiner::open(const float* slot, const Candidate& candidate, float* x, floa
     const Guess guess = rank < std::ssize(candidate.guesses) ? candidate.guesses[rank] : Guess{};
     require(guess.length >= 0 && guess.length < weights_.lengths, "a guess's length is out of range");
     const float* by_length = weights_.by_length + (static_cast<size_t>(rank) * weights_.lengths + guess.length) * width;
-    const float* by_chance = weights_.by_chance + rank * width;
-    for (size_t i = 0; i < width; ++i) x[i] += by_length[i] + guess.chance * by_chance[i];
+    const float* by_probability = weights_.by_probability + rank * width;
+    for (size_t i = 0; i < width; ++i) x[i] += by_length[i] + guess.probability * by_probability[i];
   }
   std::fill_n(path, 3 * width, 0.0f);
   if (candidate.memory) std::copy_n(candidate.memory, width, path);
@@ -78,17 +78,18 @@ void Refiner::weigh_gates(const Candidate& candidate, float* asked) const {
   for (float& gate : gates) gate /= total;
 }
 
-std::vector<Chance> Refiner::chances(const Candidate& candidate, const float* gates, const float* logits, int named) {
+std::vector<Prediction> Refiner::probabilities(const Candidate& candidate, const float* gates, const float* logits,
+                                               int named) {
   const std::span places(places_.reserve(named), named);
   float* logprobs = logprobs_.reserve(named);
   sampler_.rank({logits, weights_.shortlist.size()}, places, logprobs);
-  std::vector<Chance> list;
+  std::vector<Prediction> list;
   for (const int32_t place : places) {
     list.push_back({weights_.shortlist[place], std::exp(*logprobs++) * gates[weights_.guesses]});
   }
   for (const Guess& guess : candidate.guesses) {
-    const auto same = std::find_if(list.begin(), list.end(), [&](Chance own) { return own.token == guess.token; });
-    (same == list.end() ? list.emplace_back(Chance{guess.token, 0}) : *same).chance += *gates++;
+    const auto same = std::find_if(list.begin(), list.end(), [&](Prediction own) { return own.token == guess.token; });
+    (same == list.end() ? list.emplace_back(Prediction{guess.token, 0}) : *same).probability += *gates++;
   }
   return list;
 }

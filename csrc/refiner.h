@@ -1,4 +1,4 @@
-// The block denoiser's head: from a slot's state and the candidate token in it, the chances of the next token.
+// The block denoiser's head: from a slot's state and the candidate token in it, the probabilities of the next token.
 //
 // A draft tree calls it once for each depth, on a few rows, so its cost would otherwise be the interpreter's.
 #pragma once
@@ -15,7 +15,7 @@ namespace unmask {
 struct Guess {
   int32_t token;
   int length;  // of that occurrence
-  float chance;
+  float probability;
 };
 
 // One node of the tree. Vectors are as wide as the denoiser.
@@ -25,9 +25,9 @@ struct Candidate {
   std::vector<Guess> guesses;
 };
 
-struct Chance {
+struct Prediction {
   int32_t token;
-  float chance;
+  float probability;
 };
 
 struct RefinerWeights {
@@ -37,11 +37,11 @@ struct RefinerWeights {
   };
 
   int width;
-  int guesses;             // the most that a candidate has
-  int lengths;             // that a guess can have, where zero is no guess
-  const float* by_length;  // [guesses][lengths][width]
-  const float* by_chance;  // [guesses][width]
-  Matrix path;             // from the memory, the token and the best guess
+  int guesses;                  // the most that a candidate has
+  int lengths;                  // that a guess can have, where zero is no guess
+  const float* by_length;       // [guesses][lengths][width]
+  const float* by_probability;  // [guesses][width]
+  Matrix path;                  // from the memory, the token and the best guess
   std::vector<Step> steps;
   Norm norm;
   Matrix gate;  // a query for the guesses, then odds: of copying each, of the shortlist, and of any other token
@@ -55,15 +55,15 @@ class Refiner {
 
   // memories[candidates][width] receives what each one's children start from. Its list holds the `named` likeliest
   // tokens of the shortlist, and its guesses.
-  std::vector<std::vector<Chance>> refine(const float* slot, std::span<const Candidate> candidates, int named,
-                                          float* memories);
+  std::vector<std::vector<Prediction>> refine(const float* slot, std::span<const Candidate> candidates, int named,
+                                              float* memories);
 
   const RefinerWeights& weights() const { return weights_; }
 
  private:
   void open(const float* slot, const Candidate& candidate, float* x, float* path) const;
   void weigh_gates(const Candidate& candidate, float* asked) const;
-  std::vector<Chance> chances(const Candidate& candidate, const float* gates, const float* logits, int named);
+  std::vector<Prediction> probabilities(const Candidate& candidate, const float* gates, const float* logits, int named);
   int gate_width() const { return weights_.width + weights_.guesses + 2; }
 
   RefinerWeights weights_;

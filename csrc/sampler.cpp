@@ -13,7 +13,7 @@ namespace {
 constexpr float kNever = -std::numeric_limits<float>::infinity();
 constexpr float kColdest = 1e-6f;  // anything colder is greedy
 constexpr double kLn2 = 0.6931471805599453;
-constexpr double kMostNoise = 33 * kLn2;
+constexpr double kMaxNoise = 33 * kLn2;
 
 // The top half of the token-th output of SplitMix64.
 uint32_t random_bits(uint64_t key, int token) {
@@ -32,7 +32,7 @@ int noisy_argmax(std::span<const float> logits, int likeliest, float cutoff, con
   double best = gumbel(draw.key, likeliest);
   for (int token = 0; token < std::ssize(logits); ++token) {
     const double scaled = (static_cast<double>(logits[token]) - logits[likeliest]) * sharpness;
-    if (logits[token] < cutoff || scaled + kMostNoise < best) continue;
+    if (logits[token] < cutoff || scaled + kMaxNoise < best) continue;
     const uint32_t bits = random_bits(draw.key, token);
     if (scaled + (std::countl_one(bits) + 1) * kLn2 < best) continue;
     if (const double score = scaled + gumbel_from(bits); score > best) {

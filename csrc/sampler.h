@@ -27,7 +27,7 @@ struct Pick {
 // Standard Gumbel noise. The largest logit plus noise is an exact sample from the softmax.
 double gumbel(uint64_t key, int token);
 
-// Gives no chance to the tokens whose byte in `allowed` is zero.
+// Gives no probability to the tokens whose byte in `allowed` is zero.
 void restrict_to(std::span<float> logits, const uint8_t* allowed);
 
 class Sampler {

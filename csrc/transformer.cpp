@@ -10,7 +10,7 @@ namespace {
 
 // Queries that share one sweep of a head's cache. More would leave too few tasks to go round.
 constexpr int kQueriesPerTask = 24;
-constexpr int64_t kMostSlots = 1 << 30;
+constexpr int64_t kMaxSlots = 1 << 30;
 
 template <class Element>
 void move_slot(const HeadCache& cache, int from, int to) {
@@ -50,9 +50,10 @@ Transformer::Transformer(Machine& machine, Shape shape, std::vector<Layer> layer
   }
 }
 
-void Transformer::forward(const Batch& batch, float* x, std::span<const int32_t> tap_layers, float* taps) {
+void Transformer::forward(const Batch& batch, float* x, std::span<const int32_t> hidden_layers, float* states) {
   check(batch);
-  for (const int32_t layer : tap_layers) require(layer >= 0 && layer < layer_count(), "a tap names no layer");
+  for (const int32_t layer : hidden_layers)
+    require(layer >= 0 && layer < layer_count(), "a hidden layer is out of range");
   prepare_rotary(batch);
   prepare_attention(batch);
   const int rows = static_cast<int>(batch.rows.size()), hidden = shape_.hidden, qkv_width = shape_.qkv_width();
@@ -62,13 +63,13 @@ void Transformer::forward(const Batch& batch, float* x, std::span<const int32_t>
     const Layer& layer = layers_[index];
     multiplier_.multiply(layer.qkv, x, rows, {layer.attention_norm, shape_.eps}, Emit::kStore, qkv, qkv_width);
     store(batch, index, qkv + shape_.heads * shape_.head_dim, qkv_width);
-    const bool tapped = std::find(tap_layers.begin(), tap_layers.end(), index) != tap_layers.end();
-    index + 1 < layer_count() || tapped ? finish_layer(batch, index, x) : finish_read_rows(batch, x);
+    const bool wanted = std::find(hidden_layers.begin(), hidden_layers.end(), index) != hidden_layers.end();
+    index + 1 < layer_count() || wanted ? finish_layer(batch, index, x) : finish_read_rows(batch, x);
 
-    for (size_t tap = 0; tap < tap_layers.size(); ++tap) {
-      if (tap_layers[tap] != index) continue;
+    for (size_t at = 0; at < hidden_layers.size(); ++at) {
+      if (hidden_layers[at] != index) continue;
       for (size_t row = 0; row < batch.rows.size(); ++row) {
-        std::copy_n(x + row * hidden, hidden, taps + (row * tap_layers.size() + tap) * hidden);
+        std::copy_n(x + row * hidden, hidden, states + (row * hidden_layers.size() + at) * hidden);
       }
     }
   }
@@ -97,7 +98,7 @@ void Transformer::finish_read_rows(const Batch& batch, float* x) {
   };
   read_rows_.clear();
   for (size_t row = 0; row < batch.rows.size(); ++row) {
-    if (batch.rows[row].marks & kUnread) continue;
+    if (batch.rows[row].marks & kNoLogits) continue;
     move_row(x, shape_.hidden, row, read_rows_.size());
     move_row(qkv_.data(), shape_.qkv_width(), row, read_rows_.size());
     move_row(rotary_.data(), 2 * shape_.frequencies.size(), row, read_rows_.size());
@@ -108,7 +109,7 @@ void Transformer::finish_read_rows(const Batch& batch, float* x) {
   prepare_attention(read);
   finish_layer(read, layer_count() - 1, x);
   for (size_t row = batch.rows.size(), from = read_rows_.size(); row-- > 0;) {
-    if (!(batch.rows[row].marks & kUnread)) move_row(x, shape_.hidden, --from, row);
+    if (!(batch.rows[row].marks & kNoLogits)) move_row(x, shape_.hidden, --from, row);
   }
 }
 
@@ -137,7 +138,7 @@ void Transformer::inject(const Batch& batch, float* kv) {
 
 void Transformer::move(std::span<const int32_t> pages, std::span<const int32_t> sources, int first) {
   check_pages(pages);
-  const int64_t slots = std::min<int64_t>(std::ssize(pages) * kPage, kMostSlots);
+  const int64_t slots = std::min<int64_t>(std::ssize(pages) * kPage, kMaxSlots);
   require(first >= 0 && first + std::ssize(sources) <= slots, "a target slot has no page");
   for (const int32_t source : sources) require(source >= 0 && source < slots, "a source slot has no page");
   machine_.pool.run(layer_count() * shape_.kv_heads, [&](int task, int) {
@@ -156,10 +157,10 @@ void Transformer::check(const Batch& batch) const {
   check_pages(batch.pages);
   for (const Row& row : batch.rows) {
     require(row.table >= 0 && row.table < std::ssize(batch.pages), "a row's table is outside the page list");
-    const int64_t slots = std::min<int64_t>((std::ssize(batch.pages) - row.table) * kPage, kMostSlots);
+    const int64_t slots = std::min<int64_t>((std::ssize(batch.pages) - row.table) * kPage, kMaxSlots);
     require(row.position >= 0, "a row's position is negative");
     require(row.slot >= 0 && row.slot < slots, "a row's slot has no page");
-    require(row.sees >= 0 && row.sees <= slots && visible_end(row) <= slots, "a row sees a slot that has no page");
+    require(row.kv_len >= 0 && row.kv_len <= slots && visible_end(row) <= slots, "a row sees a slot that has no page");
     require(visible_end(row) > 0, "a row sees nothing");
   }
 }

@@ -60,9 +60,9 @@ class Transformer {
  public:
   Transformer(Machine& machine, Shape shape, std::vector<Layer> layers, Cache cache);
 
-  // Runs x[rows][hidden] through every layer, in place. taps[rows][tap_layers.size()][hidden] receives
-  // the residual stream after each of `tap_layers`. What x holds for an unread row is not defined.
-  void forward(const Batch& batch, float* x, std::span<const int32_t> tap_layers, float* taps);
+  // Runs x[rows][hidden] through every layer, in place. states[rows][hidden_layers.size()][hidden] receives
+  // the residual stream after each of `hidden_layers`. What x holds for a kNoLogits row is not defined.
+  void forward(const Batch& batch, float* x, std::span<const int32_t> hidden_layers, float* states);
 
   // Stores keys and values made elsewhere, as kv[rows][layers][2][kv_heads][head_dim]. They get the
   // layers' key norms and the rotary embedding, in place.

@@ -6,5 +6,5 @@ from unmask.cli import main
 from unmask.decoding.speculative import tree
 
 if __name__ == "__main__":
-    with mock.patch.object(tree, "MOST_CHILDREN", 1):
+    with mock.patch.object(tree, "MAX_CHILDREN", 1):
         main()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unmask.backends.interface import Backend, Read, Segment, causal_rows, pages_for, tree_rows
+from unmask.backends.interface import Backend, LogitsRequest, Segment, causal_rows, pages_for, tree_rows
 
 CONTEXT = 256
 _ROWS = (1, 4, 8, 16, 32)
@@ -23,7 +23,7 @@ def measure(backend: Backend, text: Sequence[int], threads: int, repeats: int = 
 
     def run(count: int) -> None:
         rows = tree_rows(text[CONTEXT : CONTEXT + count], range(-1, count - 1), CONTEXT)
-        backend.run([Segment(pages, rows, [Read(row, after=row - 1) for row in range(count)])])
+        backend.run([Segment(pages, rows, [LogitsRequest(row, after=row - 1) for row in range(count)])])
 
     with ThreadPoolExecutor(threads) as pool:
         jobs: list[Callable[[], object]] = [functools.partial(run, count) for count in _ROWS]

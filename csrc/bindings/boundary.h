@@ -22,9 +22,9 @@ using Array = nb::ndarray<T, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu
 using Vector = Array<const float, 1>;
 using Indices = Array<const int32_t, 1>;
 
-constexpr int64_t kMostSize = 1 << 24;  // of any one dimension, so that sizes and small multiples fit an int
+constexpr int64_t kMaxSize = 1 << 24;  // of any one dimension, so that sizes and small multiples fit an int
 
-constexpr bool is_size(int64_t size) { return size > 0 && size <= kMostSize; }
+constexpr bool is_size(int64_t size) { return size > 0 && size <= kMaxSize; }
 
 template <class A, class... Sizes>
 bool has_shape(const A& array, Sizes... sizes) {

@@ -54,7 +54,7 @@ void read_logits(PyMachine& machine, Array<float, 2> logits, int first, Array<co
   machine.chains.clear();
   for (int i = first; i < end; ++i) {
     require(std::isfinite(settings(i, 0)) && settings(i, 0) >= 0, "temperature is out of range");
-    require(settings(i, 1) >= 0 && settings(i, 1) <= kMostSize, "top_k is out of range");
+    require(settings(i, 1) >= 0 && settings(i, 1) <= kMaxSize, "top_k is out of range");
     require(settings(i, 2) >= 0 && settings(i, 2) <= 1, "top_p is out of range");
     require(settings(i, 3) >= 0 && settings(i, 3) <= 1, "min_p is out of range");
     const int after = follows(i, 0);

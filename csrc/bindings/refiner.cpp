@@ -12,7 +12,7 @@ using Guesses = std::vector<std::vector<std::tuple<int32_t, int, float>>>;
 // Keeps alive the arrays that the core's weights view.
 struct PyRefinerWeights {
   Array<const float, 3> by_length;
-  Array<const float, 2> by_chance;
+  Array<const float, 2> by_probability;
   PyMatrix path;
   std::vector<Step> steps;
   Vector norm;
@@ -23,7 +23,7 @@ struct PyRefinerWeights {
   RefinerWeights view() const {
     require(is_size(by_length.size()) && is_size(shortlist.size()), "a dimension is out of range");
     const int guesses = by_length.shape(0), lengths = by_length.shape(1), width = by_length.shape(2);
-    require(has_shape(by_chance, guesses, width), "the guesses' tables disagree in shape");
+    require(has_shape(by_probability, guesses, width), "the guesses' tables disagree in shape");
     const auto checked = [&](const Vector& own) { return data_of(own, width, "a norm does not fit the width"); };
     std::vector<RefinerWeights::Step> views;
     for (const auto& [own, gate_up, down] : steps) views.push_back({checked(own), {gate_up.view, down.view}});
@@ -32,7 +32,7 @@ struct PyRefinerWeights {
         .guesses = guesses,
         .lengths = lengths,
         .by_length = by_length.data(),
-        .by_chance = by_chance.data(),
+        .by_probability = by_probability.data(),
         .path = path.view,
         .steps = std::move(views),
         .norm = {checked(norm), eps},
@@ -63,8 +63,8 @@ class PyRefiner {
     std::vector<Candidate> candidates;
     for (size_t row = 0, at = 0; row < rows; at += 1 + guesses[row++].size()) {
       candidates.push_back({before ? &(*before)(row, 0) : nullptr, &embedded(at, 0), {}});
-      for (const auto& [token, length, chance] : guesses[row])
-        candidates[row].guesses.push_back({token, length, chance});
+      for (const auto& [token, length, probability] : guesses[row])
+        candidates[row].guesses.push_back({token, length, probability});
     }
     const auto lists = [&] {
       Working working(*machine_);
@@ -72,10 +72,10 @@ class PyRefiner {
     }();
 
     nb::list found;
-    for (const std::vector<Chance>& list : lists) {
-      nb::dict chances;
-      for (const auto [token, chance] : list) chances[nb::int_(token)] = chance;
-      found.append(chances);
+    for (const std::vector<Prediction>& list : lists) {
+      nb::dict probabilities;
+      for (const auto [token, probability] : list) probabilities[nb::int_(token)] = probability;
+      found.append(probabilities);
     }
     return found;
   }
@@ -92,7 +92,7 @@ void bind_refiner(nb::module_& module) {
   nb::class_<PyRefiner>(module, "Refiner")
       .def(nb::init<std::shared_ptr<PyMachine>, Array<const float, 3>, Array<const float, 2>, PyMatrix,
                     std::vector<Step>, Vector, float, PyMatrix, PyMatrix, Indices>(),
-           "machine"_a, "by_length"_a, "by_chance"_a, "path"_a, "steps"_a, "norm"_a, "eps"_a, "gate"_a, "head"_a,
+           "machine"_a, "by_length"_a, "by_probability"_a, "path"_a, "steps"_a, "norm"_a, "eps"_a, "gate"_a, "head"_a,
            "shortlist"_a)
       .def("refine", &PyRefiner::refine, "slot"_a, "before"_a.none(), "embedded"_a, "guesses"_a, "named"_a,
            output("memories"));

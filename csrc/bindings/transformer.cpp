@@ -61,12 +61,13 @@ class PyTransformer {
                 nb::ndarray<nb::c_contig, nb::device::cpu> cache)
       : machine_(machine), layers_(std::move(layers)), cache_(cache), core_(build(std::move(shape))) {}
 
-  void forward(RowArray rows, Indices pages, Array<float, 2> x, Indices tap_layers, Array<float, 3> taps) {
+  void forward(RowArray rows, Indices pages, Array<float, 2> x, Indices hidden_layers, Array<float, 3> states) {
     const Batch batch = batch_of(rows, pages);
     require(has_shape(x, batch.rows.size(), core_.shape().hidden), "x does not fit the rows");
-    require(has_shape(taps, batch.rows.size(), tap_layers.size(), core_.shape().hidden), "taps do not fit the rows");
+    require(has_shape(states, batch.rows.size(), hidden_layers.size(), core_.shape().hidden),
+            "the states do not fit the rows");
     Working working(*machine_);
-    core_.forward(batch, x.data(), span_of(tap_layers), taps.data());
+    core_.forward(batch, x.data(), span_of(hidden_layers), states.data());
   }
 
   void inject(RowArray rows, Indices pages, Array<float, 2> kv) {
@@ -116,7 +117,7 @@ class PyTransformer {
 
 void bind_transformer(nb::module_& module) {
   module.attr("ADAPTED") = kAdapted;
-  module.attr("UNREAD") = kUnread;
+  module.attr("NO_LOGITS") = kNoLogits;
 
   nb::class_<Shape>(module, "Shape")
       .def(nb::init<int, int, int, int, float, std::vector<float>, float, float, int>(), "hidden"_a, "heads"_a,
@@ -137,7 +138,7 @@ void bind_transformer(nb::module_& module) {
       .def(nb::init<std::shared_ptr<PyMachine>, Shape, std::vector<PyLayer>,
                     nb::ndarray<nb::c_contig, nb::device::cpu>>(),
            "machine"_a, "shape"_a, "layers"_a, output("cache"))
-      .def("forward", &PyTransformer::forward, "rows"_a, "pages"_a, output("x"), "tap_layers"_a, output("taps"))
+      .def("forward", &PyTransformer::forward, "rows"_a, "pages"_a, output("x"), "hidden_layers"_a, output("states"))
       .def("inject", &PyTransformer::inject, "rows"_a, "pages"_a, output("kv"))
       .def("move", &PyTransformer::move, "pages"_a, "sources"_a, "first"_a);
 }

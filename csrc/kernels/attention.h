@@ -77,14 +77,14 @@ class AttentionKernels {
   }
 
   static UNMASK_INLINE void softmax(const Row& row, int count, float* scores) {
-    const int sees = static_cast<int>(row.sees);
-    for (int slot = sees; slot < count; ++slot) {
-      if (slot - sees >= 64 || !(row.also_sees >> (slot - sees) & 1)) scores[slot] = S::kMinusInfinity;
+    const int kv_len = static_cast<int>(row.kv_len);
+    for (int slot = kv_len; slot < count; ++slot) {
+      if (slot - kv_len >= 64 || !(row.tree_mask >> (slot - kv_len) & 1)) scores[slot] = S::kMinusInfinity;
     }
     const float largest = RowKernels<Isa>::largest(scores, count);
 
     // The n-th visible slot is added to lane n % kLanes, wherever it is stored.
-    const int whole = sees / kLanes * kLanes;
+    const int whole = kv_len / kLanes * kLanes;
     Floats sums{};
     for (int slot = 0; slot < count; slot += kLanes) {
       const Floats weights = S::exp(S::load(scores + slot) - largest);
@@ -94,9 +94,9 @@ class AttentionKernels {
     float lanes[kLanes];
     S::store(sums, lanes);
     int seen = whole;
-    for (; seen < sees; ++seen) lanes[seen % kLanes] += scores[seen];
-    for (uint64_t bits = row.also_sees; bits; bits &= bits - 1) {
-      lanes[seen++ % kLanes] += scores[sees + __builtin_ctzll(bits)];
+    for (; seen < kv_len; ++seen) lanes[seen % kLanes] += scores[seen];
+    for (uint64_t bits = row.tree_mask; bits; bits &= bits - 1) {
+      lanes[seen++ % kLanes] += scores[kv_len + __builtin_ctzll(bits)];
     }
 
     const float inverse = 1 / S::sum_lanes(S::load(lanes))[0];

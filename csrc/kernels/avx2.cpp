@@ -14,7 +14,7 @@ struct Avx2 {
   static constexpr int kLanes = 8;
   static constexpr int kInt8Rows = 6;
   static constexpr int kInt8Columns = kPanel;
-  static constexpr int kLeastSweeps = 1;
+  static constexpr int kMinSweeps = 1;
   static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 3;
 

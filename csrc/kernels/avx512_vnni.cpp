@@ -6,7 +6,7 @@ namespace unmask {
 namespace {
 
 struct Avx512Vnni : Avx512 {
-  static constexpr int kLeastSweeps = 2;  // on Zen 5, eight rows take a sixth longer in one sweep than in two
+  static constexpr int kMinSweeps = 2;  // on Zen 5, eight rows take a sixth longer in one sweep than in two
   static constexpr bool kPrefetchOneRow = false;
 
   // In assembly, because compilers copy the accumulator round the intrinsic.

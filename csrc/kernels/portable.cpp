@@ -14,7 +14,7 @@ struct Portable {
   static constexpr int kLanes = 4;
   static constexpr int kInt8Rows = 2;
   static constexpr int kInt8Columns = kPanel;
-  static constexpr int kLeastSweeps = 1;
+  static constexpr int kMinSweeps = 1;
   static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 1;
 

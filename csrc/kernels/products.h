@@ -64,7 +64,7 @@ class ProductKernels {
     const size_t panel_bytes = size_t{kPanel} * round_up(product.inputs, kGroup);
     const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + 2 * panel_bytes * tile;
     if (product.rows == 1 && !Isa::kPrefetchOneRow) return sweep_rows<1>(product, tile, 1, weights, NoPrefetcher{});
-    const int sweeps = most(pieces(product.rows, Isa::kInt8Rows), Isa::kLeastSweeps);
+    const int sweeps = most(pieces(product.rows, Isa::kInt8Rows), Isa::kMinSweeps);
     if (sweeps == 1) return sweep_rows(product, tile, 1, weights, PanelPrefetcher(weights, panel_bytes));
     const uint8_t* next_tile = weights + 2 * panel_bytes;
     const size_t share = pieces(kPanelRunBytes, sweeps);
@@ -106,28 +106,27 @@ class ProductKernels {
   template <int MostRows = Isa::kInt8Rows>
   static void sweep_rows(const Product& product, int tile, int sweeps, const uint8_t* weights, auto prefetcher) {
     const int groups = pieces(product.inputs, kGroup);
-    in_sweeps<MostRows>(
-        product.rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
-          const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
-          alignas(64) float sums[Rows * kTile];
-          UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
-          sweep<Rows>(weights, groups, x, groups, prefetcher, sums);
-          for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
-        });
+    in_sweeps<MostRows>(product.rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
+      const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
+      alignas(64) float sums[Rows * kTile];
+      UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
+      sweep<Rows>(weights, groups, x, groups, prefetcher, sums);
+      for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
+    });
   }
 
   // The tile is expanded to int8 a stretch at a time, and all rows share that work. Their sums are an int8 tile's.
   static void multiply_int4(const Product& product, int tile) {
-    constexpr int kMostRows = 256, kMostGroups = 16;
-    alignas(64) uint8_t expanded[kMostGroups * group_bytes(Format::kInt8)];
-    alignas(64) float sums[kMostRows * kTile];
+    constexpr int kMaxRows = 256, kMaxGroups = 16;
+    alignas(64) uint8_t expanded[kMaxGroups * group_bytes(Format::kInt8)];
+    alignas(64) float sums[kMaxRows * kTile];
     const int groups = pieces(product.inputs, kGroup);
     const Int4Group* packed = static_cast<const Int4Group*>(product.tiles) + size_t{2} * tile * groups;
 
-    for (int first = 0; first < product.rows; first += kMostRows) {
-      const int rows = least(product.rows - first, kMostRows), sweeps = pieces(rows, Isa::kInt8Rows);
+    for (int first = 0; first < product.rows; first += kMaxRows) {
+      const int rows = least(product.rows - first, kMaxRows), sweeps = pieces(rows, Isa::kInt8Rows);
       // A few rows wait on memory, and a short stretch keeps it busy. Many rows are fetched best in long ones.
-      const int stretch = rows <= 12 ? 2 : kMostGroups;
+      const int stretch = rows <= 12 ? 2 : kMaxGroups;
       const size_t share = least(pieces(sizeof(Int4Group) / kRunsPerGroup, sweeps), 64);
       std::memset(sums, 0, sizeof(float) * rows * kTile);
       for (int group = 0; group < groups; group += stretch) {
@@ -135,11 +134,10 @@ class ProductKernels {
         expand(packed + 2 * group, count, expanded);
         const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed + 2 * (group + count));
         SharedPrefetcher<1> prefetcher{next_stretch + kInt4Ahead, share};
-        in_sweeps(
-            rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
-              const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
-              sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
-            });
+        in_sweeps(rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
+          const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
+          sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
+        });
       }
       for (int row = 0; row < rows; ++row) emit(product, tile, first + row, sums + row * kTile);
     }

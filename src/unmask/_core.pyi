@@ -15,7 +15,7 @@ GROUP: int
 PAGE: int
 GROUP_BYTES: dict[str, int]
 ADAPTED: int
-UNREAD: int
+NO_LOGITS: int
 
 def kernels() -> list[str]: ...
 def head_elements(head_dim: int, /) -> int: ...
@@ -43,7 +43,7 @@ class Machine:
         settings: _Floats,
         keys: NDArray[np.uint64],
         follows: _Indices,
-        picks: _Indices,
+        samples: _Indices,
         stats: _Floats,
     ) -> None: ...
     def rank(self, logits: _Floats, tokens: _Indices, logprobs: _Floats) -> None: ...
@@ -53,7 +53,7 @@ class Refiner:
         self,
         machine: Machine,
         by_length: _Floats,
-        by_chance: _Floats,
+        by_probability: _Floats,
         path: Matrix,
         steps: Sequence[tuple[_Floats, Matrix, Matrix]],
         norm: _Floats,
@@ -115,7 +115,7 @@ class Layer:
 class Transformer:
     def __init__(self, machine: Machine, shape: Shape, layers: Sequence[Layer], cache: NDArray[Any]) -> None: ...
     def forward(
-        self, rows: NDArray[np.int64], pages: _Indices, x: _Floats, tap_layers: _Indices, taps: _Floats
+        self, rows: NDArray[np.int64], pages: _Indices, x: _Floats, hidden_layers: _Indices, states: _Floats
     ) -> None: ...
     def inject(self, rows: NDArray[np.int64], pages: _Indices, kv: _Floats) -> None: ...
     def move(self, pages: _Indices, sources: _Indices, first: int) -> None: ...

@@ -12,6 +12,7 @@ from unmask import editing
 from unmask.errors import RequestError
 from unmask.frontend import blanks
 from unmask.frontend.choices import Choices
+from unmask.frontend.conversation import chat
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.reply import Chunk, Reply, Start
 from unmask.request import Conversation, Prompt, Settings, parse
@@ -143,7 +144,7 @@ class Model:
 
     def _stream_chat(self, messages: object, given: dict[str, Any]) -> Stream:
         conversation, settings = parse(Conversation, {"messages": messages}), parse(Settings, given)
-        return Stream(self._runtime, conversation.chat(self._runtime, conversation.messages, settings), settings.n)
+        return Stream(self._runtime, chat(self._runtime, conversation.messages, settings), settings.n)
 
     def _stream_prompt(self, prompt: object, suffix: object, given: dict[str, Any]) -> Stream:
         asked, settings = parse(Prompt, {"prompt": prompt, "suffix": suffix}), parse(Settings, given)

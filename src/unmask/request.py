@@ -20,8 +20,8 @@ from unmask.errors import RequestError
 Json = dict[str, Any]
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
-MOST_IMAGES = 16
-_MOST_SCHEMA_TEXT = 4 << 20  # JSON inside a string escapes the limits on a body's JSON
+MAX_IMAGES = 16
+_MAX_SCHEMA_TEXT = 4 << 20  # JSON inside a string escapes the limits on a body's JSON
 _OTHER_EFFORTS = {"none": "instant", "minimal": "low", "xhigh": "high", "max": "high"}
 
 
@@ -126,7 +126,7 @@ class StructuredOutputs(Fields):
     @field_validator("json_schema", mode="before")
     @classmethod
     def _decoded(cls, schema: Any) -> Any:
-        if isinstance(schema, str) and len(schema) > _MOST_SCHEMA_TEXT:
+        if isinstance(schema, str) and len(schema) > _MAX_SCHEMA_TEXT:
             raise ValueError("it is far larger than a schema may be")
         try:
             return json.loads(schema) if isinstance(schema, str) else schema
@@ -260,8 +260,8 @@ class Conversation(Fields):
     @field_validator("messages")
     @classmethod
     def _few_images(cls, messages: list[Message]) -> list[Message]:
-        if sum(len(message.images) for message in messages) > MOST_IMAGES:
-            raise ValueError(f"there may be at most {MOST_IMAGES} images")
+        if sum(len(message.images) for message in messages) > MAX_IMAGES:
+            raise ValueError(f"there may be at most {MAX_IMAGES} images")
         return messages
 
 

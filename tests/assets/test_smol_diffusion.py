@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 import unmask
-from unmask.backends.interface import Pick
+from unmask.backends.interface import SampledToken
 from unmask.decoding.diffusion.commit import committed
 from unmask.decoding.diffusion.settings import parts_for
 from unmask.loading.converted import find_converted
@@ -43,6 +43,6 @@ def test_it_fills_blanks_from_what_follows_them(model):
     [(None, None, [0, 2]), (None, "high", [0]), ({"threshold": 0.8}, None, [2]), ({"threshold": 1}, None, [2])],
 )
 def test_its_preset_also_commits_the_leftmost_place_and_a_given_threshold_does_not(asked, effort, places, model):
-    picks = {place: Pick(9, logprob, 0) for place, logprob in enumerate([-2, -1, -0.1])}
+    samples = {place: SampledToken(9, logprob, 0) for place, logprob in enumerate([-2, -1, -0.1])}
     parts = parts_for(model._runtime.backend.architecture, asked, effort)
-    assert committed(parts, picks, count=1, luck=int) == places
+    assert committed(parts, samples, count=1, luck=int) == places

@@ -9,7 +9,7 @@ import transformers
 
 from tests.support import tiny
 from unmask import _core
-from unmask.backends.interface import Read, Row, Sampling, Segment, block_rows, causal_rows, tree_rows
+from unmask.backends.interface import LogitsRequest, Row, Sampling, Segment, block_rows, causal_rows, tree_rows
 
 BACKENDS = ["native", "torch"]
 PAGES = [7, 2, 5, 0, 9, 3]
@@ -64,11 +64,11 @@ def reference_logprobs(*arguments):
 
 
 def reading(rows, pages=PAGES):
-    return Segment(pages, rows, [Read(index) for index in range(len(rows))], top=tiny.VOCABULARY)
+    return Segment(pages, rows, [LogitsRequest(index) for index in range(len(rows))], top=tiny.VOCABULARY)
 
 
-def logprobs(readout):
-    return np.array([[logprob for _, logprob in sorted(pick.top)] for pick in readout.picks])
+def logprobs(output):
+    return np.array([[logprob for _, logprob in sorted(sample.top)] for sample in output.samples])
 
 
 def run_in_slices(backend, tokens, cuts=(0, 70, 71, 150)):
@@ -107,13 +107,13 @@ def test_causal_block_full_and_tree_attention_share_a_pass(backend, model_folder
         causal_rows(text[:29], 0) + tree_rows(text[29:36], [-1, 0, 0, 1, 2, 2, 4], 29),
     ]
     segments = [reading(rows, [2 * index + 1, 2 * index]) for index, rows in enumerate(layouts)]
-    readouts = open_runtime(backend=backend, weights="float32").backend.run(segments)
-    for rows, readout in zip(layouts, readouts, strict=True):
+    outputs = open_runtime(backend=backend, weights="float32").backend.run(segments)
+    for rows, output in zip(layouts, outputs, strict=True):
         visible = [
-            [s < row.sees or bool(row.also_sees >> (s - row.sees) & 1) for s in range(len(rows))] for row in rows
+            [s < row.kv_len or bool(row.tree_mask >> (s - row.kv_len) & 1) for s in range(len(rows))] for row in rows
         ]
         wanted = reference_logprobs(model_folder, [row.token for row in rows], visible, [row.position for row in rows])
-        np.testing.assert_allclose(logprobs(readout), wanted, atol=3e-4)
+        np.testing.assert_allclose(logprobs(output), wanted, atol=3e-4)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -129,7 +129,10 @@ def test_keeping_a_path_and_copying_a_page(backend, model_folder, open_runtime):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_taps_export_a_layers_output(backend, model_folder, open_runtime):
     text = tiny.tokens(9)
-    segments = [Segment([0], causal_rows([5, 6], 0), [], taps=(1,)), Segment([1], causal_rows(text, 0), [], taps=(0,))]
+    segments = [
+        Segment([0], causal_rows([5, 6], 0), [], hidden_layers=(1,)),
+        Segment([1], causal_rows(text, 0), [], hidden_layers=(0,)),
+    ]
     states = open_runtime(backend=backend, weights="float32").backend.run(segments)[1].states
     np.testing.assert_allclose(states[:, 0], reference(model_folder, text).hidden_states[1][0], atol=1e-4)
 
@@ -139,9 +142,9 @@ def test_a_readout_applies_bias_and_mask_and_follows_the_accepted_path(backend, 
     backend, wanted = open_runtime(backend=backend, weights="float32").backend, reference_logprobs(model_folder, [9])[0]
     best, allowed = int(wanted.argmax()), np.isin(np.arange(tiny.VOCABULARY), [40, 41])
     rows = tree_rows([9, best + 1, best, 7], [-1, 0, 0, 1], 0)
-    path = [Read(0, score=33), Read(1, after=0), Read(2, after=0), Read(3, after=1)]
-    reads = [*path, Read(0, bias={50: 100}), Read(0, allowed=allowed)]
-    root, wrong, right, orphan, biased, masked = backend.run([Segment([0], rows, reads)])[0].picks
+    path = [LogitsRequest(0, score=33), LogitsRequest(1, after=0), LogitsRequest(2, after=0), LogitsRequest(3, after=1)]
+    logits_requests = [*path, LogitsRequest(0, bias={50: 100}), LogitsRequest(0, allowed=allowed)]
+    root, wrong, right, orphan, biased, masked = backend.run([Segment([0], rows, logits_requests)])[0].samples
 
     assert (root.token, wrong, orphan, biased.token) == (best, None, None, 50)
     assert right.token == reference_logprobs(model_folder, [9, best])[1].argmax()
@@ -158,21 +161,23 @@ def test_sampling_has_the_right_distribution_and_the_same_noise_everywhere(
 ):
     scaled = reference_logprobs(model_folder, [9])[0].astype(float) / temperature
     order = np.argsort(-scaled)[: top_k or None]
-    chances = np.exp(scaled[order]) / np.exp(scaled[order]).sum()
-    order = order[: np.searchsorted(chances.cumsum(), top_p) + 1]
-    chances = chances[: len(order)] / chances[: len(order)].sum()
+    probabilities = np.exp(scaled[order]) / np.exp(scaled[order]).sum()
+    order = order[: np.searchsorted(probabilities.cumsum(), top_p) + 1]
+    probabilities = probabilities[: len(order)] / probabilities[: len(order)].sum()
 
     sampling, draws = Sampling(temperature, top_k, top_p, seed=3), 4000
-    segment = Segment([0], [Row(9, 0, 0, 1)], [Read(0, sampling.key(at)) for at in range(draws)], sampling)
+    segment = Segment([0], [Row(9, 0, 0, 1)], [LogitsRequest(0, sampling.key(at)) for at in range(draws)], sampling)
     native, on_torch = (
-        [pick.token for pick in open_runtime(backend=backend, weights="float32").backend.run([segment])[0].picks]
+        [sample.token for sample in open_runtime(backend=backend, weights="float32").backend.run([segment])[0].samples]
         for backend in BACKENDS
     )
-    slow = [max(order, key=lambda t: scaled[t] + _core.gumbel(read.key, int(t))) for read in segment.reads[:300]]
+    slow = [
+        max(order, key=lambda t: scaled[t] + _core.gumbel(asked.key, int(t))) for asked in segment.logits_requests[:300]
+    ]
     assert native[:300] == on_torch[:300] == slow
     counts = np.bincount(native, minlength=tiny.VOCABULARY)[order]
     assert counts.sum() == draws
-    assert (np.abs(counts - draws * chances) < 4.5 * np.sqrt(draws * chances) + 2).all()
+    assert (np.abs(counts - draws * probabilities) < 4.5 * np.sqrt(draws * probabilities) + 2).all()
 
 
 def test_noise_keys_never_collide():
@@ -202,10 +207,13 @@ def test_both_samplers_agree_under_any_settings(open_runtime):
             shaped=bool(seed % 2),
         )
         allowed = random.random(tiny.VOCABULARY) < random.choice([0.05, 0.7, 1])
-        read = Read(0, seed, bias={7: 2.5}, allowed=allowed, repeated=[7, *tiny.tokens(150, seed)])
-        segments.append(Segment([0], [Row(9, 0, 0, 1)], [read], sampling, top=1))
+        asked = LogitsRequest(0, seed, bias={7: 2.5}, allowed=allowed, repeated=[7, *tiny.tokens(150, seed)])
+        segments.append(Segment([0], [Row(9, 0, 0, 1)], [asked], sampling, top=1))
     native, on_torch = (
-        [(pick.token, pick.logprob, pick.entropy, *pick.top[0]) for (pick,), *_ in runtime.backend.run(segments)]
+        [
+            (sample.token, sample.logprob, sample.entropy, *sample.top[0])
+            for (sample,), *_ in runtime.backend.run(segments)
+        ]
         for runtime in (open_runtime(backend=backend, weights="float32", threads=1) for backend in BACKENDS)
     )
     np.testing.assert_allclose(on_torch, native, atol=1e-3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from unmask import _core
-from unmask.backends.interface import Read, Row, Segment
+from unmask.backends.interface import LogitsRequest, Row, Segment
 
 MACHINE = _core.Machine("portable", 2)
 HEAD_ELEMENTS = _core.head_elements(4)
@@ -43,10 +43,10 @@ def experts(router_inputs=8, preferences=4, widths=(8, 8, 8, 8), chosen=2, group
     )
 
 
-def forward(row=(0, 0, 1, 0, 0), pages=(0,), x=(1, 8), tap_layers=(), taps=None):
-    taps = zeros(*(taps or (1, len(tap_layers), 8)))
+def forward(row=(0, 0, 1, 0, 0), pages=(0,), x=(1, 8), hidden_layers=(), states=None):
+    states = zeros(*(states or (1, len(hidden_layers), 8)))
     transformer().forward(
-        np.array([(*row, 0)]), np.array(pages, np.int32), zeros(*x), np.array(tap_layers, np.int32), taps
+        np.array([(*row, 0)]), np.array(pages, np.int32), zeros(*x), np.array(hidden_layers, np.int32), states
     )
 
 
@@ -85,8 +85,8 @@ def inject(kv=(1, 8), slot=0):
     transformer().inject(np.array([(0, slot, 1, 0, 0, 0)]), zeros(1, dtype=np.int32), zeros(*kv))
 
 
-def refiner(by_length=(3, 4, 8), by_chance=(3, 8), path=24, mlp=8, norm=8, gate=32, shortlist=5):
-    tables, steps = (zeros(*by_length), zeros(*by_chance)), [(zeros(8), matrix(), matrix(inputs=mlp))]
+def refiner(by_length=(3, 4, 8), by_probability=(3, 8), path=24, mlp=8, norm=8, gate=32, shortlist=5):
+    tables, steps = (zeros(*by_length), zeros(*by_probability)), [(zeros(8), matrix(), matrix(inputs=mlp))]
     ends = (matrix(gate), matrix(), zeros(shortlist, dtype=np.int32))
     return _core.Refiner(MACHINE, *tables, matrix(inputs=path), steps, zeros(norm), 1, *ends)
 
@@ -145,8 +145,8 @@ FAULTS = {
         ],
         "pages": [(2,), (-1,), ()],
         "x": [(2, 8), (1, 7)],
-        "tap_layers": [(1,), (-1,)],
-        "taps": [(1, 1, 8)],
+        "hidden_layers": [(1,), (-1,)],
+        "states": [(1, 1, 8)],
     },
     inject: {"kv": [(1, 7), (2, 8)], "slot": [32]},
     move: {"pages": [(2,), ()], "sources": [(32,), (-1,)], "first": [32, -1]},
@@ -159,7 +159,7 @@ FAULTS = {
     },
     refiner: {
         "by_length": [(3, 0, 8), (3, 4, 9)],
-        "by_chance": [(2, 8)],
+        "by_probability": [(2, 8)],
         "path": [16],
         "mlp": [17],
         "norm": [7],
@@ -196,4 +196,4 @@ def test_an_output_is_never_written_through_a_copy():
 @pytest.mark.parametrize("token", [-1, 259])
 def test_a_token_outside_the_vocabulary_is_refused(token, open_runtime):
     with pytest.raises(IndexError):
-        open_runtime().backend.run([Segment([0], [Row(token, 0, 0, 1)], [Read(0)])])
+        open_runtime().backend.run([Segment([0], [Row(token, 0, 0, 1)], [LogitsRequest(0)])])

@@ -12,7 +12,7 @@ import transformers
 from tests.support import long_context, tiny
 from tests.support.operating import ASK, CHAT, eventually, in_process
 from tests.support.servers import UNMASK, serving
-from unmask.engine import Job
+from unmask.engine import Request
 from unmask.model import Model
 
 CONTEXT = 131_072
@@ -48,9 +48,9 @@ def test_the_last_of_131072_tokens_sees_all_the_others(tmp_path, open_runtime):
     def spared(segments):
         """Nothing depends on what the rows that are not read attend to, so they are spared the work."""
         for segment in segments:
-            scores.append(len(segment.rows) * segment.rows[-1].sees)
-            if not segment.reads:
-                segment.rows = [row._replace(sees=1) for row in segment.rows]
+            scores.append(len(segment.rows) * segment.rows[-1].kv_len)
+            if not segment.logits_requests:
+                segment.rows = [row._replace(kv_len=1) for row in segment.rows]
         return run(segments)
 
     runtime.backend.run = spared
@@ -99,9 +99,9 @@ def test_the_same_request_many_times_over_leaves_nothing_behind(open_runtime):
             gc.collect()
             things = gc.get_objects()
             work = (reply["choices"], reply["timings"]["forward_passes"], runtime.engine.pool.resident)
-            return work, len(things), sum(type(thing) is Job for thing in things)
+            return work, len(things), sum(type(thing) is Request for thing in things)
 
-        (work, objects, jobs), (later_work, later_objects, later_jobs) = after(5), after(25)
+        (work, objects, requests), (later_work, later_objects, later_jobs) = after(5), after(25)
     assert later_work == work
-    assert later_jobs <= jobs + 1
+    assert later_jobs <= requests + 1
     assert later_objects - objects < 300  # a request makes thousands

@@ -7,19 +7,19 @@ import pytest
 
 from tests.support import tiny
 from unmask import _core
-from unmask.backends.interface import Read, Row, Sampling, Segment
+from unmask.backends.interface import LogitsRequest, Row, Sampling, Segment
 
 
 def normalised(logits):
     return logits - np.logaddexp.reduce(logits)
 
 
-def steered(logits, sampling, read):
-    for token in set(read.repeated):
+def steered(logits, sampling, asked):
+    for token in set(asked.repeated):
         logits[token] *= sampling.repetition_penalty ** -np.sign(logits[token])
-    for token, bias in read.bias.items():
+    for token, bias in asked.bias.items():
         logits[token] += bias
-    return np.where(read.allowed, logits, -np.inf)
+    return np.where(asked.allowed, logits, -np.inf)
 
 
 def drawn_from(logits, sampling):
@@ -45,18 +45,18 @@ def test_every_setting_of_a_read_matches_its_plain_twin(open_runtime, monkeypatc
             repetition_penalty=random.choice([1, 1.3, 0.7]),
         )
         allowed = random.random(tiny.VOCABULARY) < random.choice([0.05, 0.7, 1])
-        read = Read(0, seed, bias={7: 2.5}, allowed=allowed, repeated=[7, *tiny.tokens(150, seed)])
+        asked = LogitsRequest(0, seed, bias={7: 2.5}, allowed=allowed, repeated=[7, *tiny.tokens(150, seed)])
         segments = [
-            Segment([page], [Row(9, 0, 0, 1)], [read], dataclasses.replace(sampling, shaped=bool(page)), top=1)
+            Segment([page], [Row(9, 0, 0, 1)], [asked], dataclasses.replace(sampling, shaped=bool(page)), top=1)
             for page in (0, 1)
         ]
 
-        own = normalised(steered(logits.astype(float), sampling, read))
+        own = normalised(steered(logits.astype(float), sampling, asked))
         shaped = drawn_from(own, sampling)
         noise = [_core.gumbel(seed, token) * (sampling.temperature > 0) for token in range(tiny.VOCABULARY)]
         token = (shaped + noise).argmax()
-        for wanted, ((pick,), *_) in zip((own, shaped), backend.run(segments), strict=True):
+        for wanted, ((sample,), *_) in zip((own, shaped), backend.run(segments), strict=True):
             possible = wanted[np.isfinite(wanted)]
-            assert (pick.token, pick.top[0][0]) == (token, wanted.argmax())
-            got = (pick.logprob, pick.top[0][1], pick.entropy)
+            assert (sample.token, sample.top[0][0]) == (token, wanted.argmax())
+            got = (sample.logprob, sample.top[0][1], sample.entropy)
             assert got == pytest.approx((wanted[token], wanted.max(), -np.exp(possible) @ possible), abs=1e-4)

@@ -19,8 +19,8 @@ from transformers.models.diffusion_gemma import generation_diffusion_gemma as ge
 
 import unmask
 from tests.support import tiny
-from unmask.backends.interface import Read, Sampling, Segment, block_rows, causal_rows
-from unmask.backends.torch.pictures import MOST_BYTES, decode_images
+from unmask.backends.interface import LogitsRequest, Sampling, Segment, block_rows, causal_rows
+from unmask.backends.torch.pictures import MAX_BYTES, decode_images
 from unmask.backends.torch.sampling import _signed, gumbel
 from unmask.decoding.diffusion.renoising import Renoising, noise
 from unmask.errors import RequestError
@@ -69,10 +69,13 @@ def test_masked_models_match_transformers_up_to_their_last_position(family, tmp_
     assert (diffusion.closing, diffusion.mask, runtime.context) == ((259,), 260, 68 if "Roberta" in family else 70)
 
     texts = [tiny.tokens(length, seed=length) for length in (9, runtime.context, 15)]
-    segments = [Segment([], block_rows(text, 0), [Read(3), Read(len(text) - 1)], top=VOCABULARY) for text in texts]
-    for text, readout in zip(texts, runtime.backend.run(segments), strict=True):
+    segments = [
+        Segment([], block_rows(text, 0), [LogitsRequest(3), LogitsRequest(len(text) - 1)], top=VOCABULARY)
+        for text in texts
+    ]
+    for text, output in zip(texts, runtime.backend.run(segments), strict=True):
         wanted = model(torch.tensor([text])).logits[0, [3, -1]].log_softmax(-1).detach()
-        got = [[logprob for _, logprob in sorted(pick.top)] for pick in readout.picks]
+        got = [[logprob for _, logprob in sorted(sample.top)] for sample in output.samples]
         np.testing.assert_allclose(got, wanted, atol=1e-4)
 
 
@@ -104,8 +107,8 @@ def test_a_config_cannot_choose_the_code_that_runs(tmp_path, model_folder, open_
     tiny.edit_json(tmp_path / "config.json", attn_implementation="nonesuch", _attn_implementation="nonesuch")
     assert (
         open_runtime(tmp_path, backend="auto", threads=1)
-        .backend.run([Segment([], block_rows([5], 0), [Read(0)])])[0]
-        .picks
+        .backend.run([Segment([], block_rows([5], 0), [LogitsRequest(0)])])[0]
+        .samples
     )
 
 
@@ -153,10 +156,10 @@ def generate_with_our_draws(model, prompt, seed, canvases, monkeypatch, **inputs
         now["noise due"] = False
         return torch.tensor([noise(sampling, range(now["start"], now["start"] + CANVAS), now["step"], VOCABULARY)])
 
-    def multinomial(chances, num_samples):
+    def multinomial(probabilities, num_samples):
         keys = torch.tensor([_signed(sampling.key(now["start"] + at, now["step"])) for at in range(CANVAS)])
         now.update({"step": now["step"] + 1, "passes": now["passes"] + 1, "noise due": True})
-        return (chances.log() + gumbel(keys, VOCABULARY)).argmax(dim=1, keepdim=True)
+        return (probabilities.log() + gumbel(keys, VOCABULARY)).argmax(dim=1, keepdim=True)
 
     with monkeypatch.context() as patch:
         patch.setattr(torch, "randint", randint)
@@ -222,12 +225,15 @@ def test_gemmas_logits_match_over_two_steps_after_a_prompt_read_in_slices(gemma)
     text = torch.tensor([prompt])
     with torch.no_grad():
         cache = model.model.encoder(text, mm_token_type_ids=(text == IMAGE).long(), **made).cache
-    rows, reads = block_rows(canvas, len(prompt)), [Read(row) for row in range(CANVAS)]
-    segment, tempered = Segment(pages, rows, reads, Sampling(0.5, shaped=True), VOCABULARY, denoising=True), None
+    rows, logits_requests = block_rows(canvas, len(prompt)), [LogitsRequest(row) for row in range(CANVAS)]
+    segment, tempered = (
+        Segment(pages, rows, logits_requests, Sampling(0.5, shaped=True), VOCABULARY, denoising=True),
+        None,
+    )
     for _ in range(2):
         output = model(decoder_input_ids=torch.tensor([canvas]), cache=cache, self_conditioning_logits=tempered)
-        tempered, (picks, _, segment.carry) = output.logits.detach() / 0.5, backend.run([segment])[0]
-        got = [[logprob for _, logprob in sorted(pick.top)] for pick in picks]
+        tempered, (samples, _, segment.carry) = output.logits.detach() / 0.5, backend.run([segment])[0]
+        got = [[logprob for _, logprob in sorted(sample.top)] for sample in samples]
         np.testing.assert_allclose(got, tempered[0].log_softmax(-1), atol=5e-4)
 
 
@@ -283,7 +289,7 @@ def png_claiming(width, height):
         (lambda: url_of(b""), "is broken"),
         (lambda: url_of(picture(50, 50))[:3000], "is broken"),
         (lambda: url_of(picture(5, 5), "TIFF"), "not a PNG, JPEG"),
-        (lambda: url_of(bytes(MOST_BYTES + 3)), "larger than 20 MB"),
+        (lambda: url_of(bytes(MAX_BYTES + 3)), "larger than 20 MB"),
         (lambda: url_of(png_claiming(8000, 8000)), "more than 50,000,000 pixels"),
         (lambda: url_of(png_claiming(60000, 60000)), "more than 50,000,000 pixels"),
     ],

@@ -11,7 +11,7 @@ import pytest
 from tests.support import golden, tiny
 from unmask import system
 from unmask.backends.choose import admit
-from unmask.backends.interface import Read, Segment, block_rows, causal_rows
+from unmask.backends.interface import LogitsRequest, Segment, block_rows, causal_rows
 from unmask.backends.memory import Footprint
 from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
@@ -38,11 +38,11 @@ print(len(packed_model.packed_model(checkpoint, _core.Machine("portable", 1), "i
 """
 
 
-def logprobs(backend, rows, beside=(), read=None):
-    reads = [Read(row) for row in read or range(len(rows))]
-    own = Segment([0, 1], rows, reads, top=backend.architecture.vocabulary, adapted=True)
-    picks = backend.run([*beside, own])[-1].picks
-    return np.array([[logprob for _, logprob in sorted(pick.top)] for pick in picks])
+def logprobs(backend, rows, beside=(), asked=None):
+    logits_requests = [LogitsRequest(row) for row in asked or range(len(rows))]
+    own = Segment([0, 1], rows, logits_requests, top=backend.architecture.vocabulary, adapted=True)
+    samples = backend.run([*beside, own])[-1].samples
+    return np.array([[logprob for _, logprob in sorted(sample.top)] for sample in samples])
 
 
 def divergence(wanted, got):
@@ -69,7 +69,10 @@ def test_quantised_experts_and_adapters_stay_near_float32(unusual_model, open_ru
 
 @pytest.mark.parametrize("weights", ["int4", "int8", "float32"])
 def test_bits_depend_on_neither_neighbours_nor_threads_nor_other_reads(weights, unusual_model, open_runtime):
-    rows, crowd = block_rows(tiny.tokens(40), 0), Segment(range(2, 12), block_rows(tiny.tokens(300, 1), 0), [Read(5)])
+    rows, crowd = (
+        block_rows(tiny.tokens(40), 0),
+        Segment(range(2, 12), block_rows(tiny.tokens(300, 1), 0), [LogitsRequest(5)]),
+    )
     alone = logprobs(open_runtime(unusual_model, weights=weights, threads=1).backend, rows)
     together = logprobs(open_runtime(unusual_model, weights=weights, threads=3).backend, rows, [crowd], [31, 2])
     assert np.array_equal(alone[[31, 2]], together)
@@ -89,9 +92,11 @@ def test_a_quantised_dflash_denoiser_drafts_as_the_reference_does(open_runtime):
     wanted = golden.logits("dflash")["logits"][1:]
     for weights, tolerance in (("float32", 1e-4), ("int8", 0.06), ("int4", 0.4)):
         backend = open_runtime(folder / "target", denoiser=folder / "draft", weights=weights).backend
-        states = backend.run([Segment(pages, causal_rows(context, 0), [], taps=backend.denoiser.taps)])[0].states
-        gist = backend.denoiser.observe(pages, 0, states, [])
-        got = backend.denoiser.denoise(pages, len(context), gist, forward["input_ids"][:1], 0)
+        states = backend.run(
+            [Segment(pages, causal_rows(context, 0), [], hidden_layers=backend.denoiser.hidden_layers)]
+        )[0].states
+        hidden_state = backend.denoiser.observe(pages, 0, states, [])
+        got = backend.denoiser.denoise(pages, len(context), hidden_state, forward["input_ids"][:1], 0)
         assert (got - wanted).std() < tolerance * wanted.std()
 
 

@@ -67,11 +67,14 @@ def test_tools_and_reasoning_work_together_in_every_decoding(model):
 def test_branches_of_a_draft_do_not_share_a_mask(open_runtime):
     """Both are in the same terminal at the same depth, yet only one may end there."""
     runtime, lark = open_runtime(), 'start: "a" WORD | "b" WORD "!"\nWORD: /x+/'
-    root = Grammar(runtime.vocabulary, lark, "grammar").guide({tiny.END})
+    root = Grammar(runtime.vocabulary, lark, "grammar").constraint({tiny.END})
     a, b, x = runtime.tokenizer.encode_text("abx")
     mark = runtime.tokenizer.token_id("!")
     ends = [root.after(first).after(x).after(x) for first in (a, b)]
-    assert [(guide.allows(tiny.END), guide.allows(mark)) for guide in ends] == [(True, False), (False, True)]
+    assert [(constraint.allows(tiny.END), constraint.allows(mark)) for constraint in ends] == [
+        (True, False),
+        (False, True),
+    ]
 
 
 def test_forced_tokens_cost_no_pass(open_runtime):

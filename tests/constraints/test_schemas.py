@@ -9,7 +9,7 @@ import pytest
 
 import unmask
 from tests.support import tiny
-from unmask.backends.interface import Read
+from unmask.backends.interface import LogitsRequest
 from unmask.constraints.formats import format_of
 from unmask.constraints.grammar import Grammar, Vocabulary
 from unmask.loading.checkpoint import Checkpoint
@@ -41,22 +41,22 @@ def samples(vocabulary, grammar, count):
     weights = np.array([40 if own in b'"]},' else 1 if own.isascii() else 0.01 for own in spellings], float)
     weights[tiny.END] = 40
     for _ in range(count):
-        guide, text = grammar.guide({tiny.END}), b""
+        constraint, text = grammar.constraint({tiny.END}), b""
         while len(text) < 300:
-            chances = weights * guide.steer(Read(0)).allowed
-            token = int(draw.choice(len(chances), p=chances / chances.sum()))
-            if (guide := guide.after(token)).finished:
+            probabilities = weights * constraint.apply(LogitsRequest(0)).allowed
+            token = int(draw.choice(len(probabilities), p=probabilities / probabilities.sum()))
+            if (constraint := constraint.after(token)).finished:
                 yield json.loads(text)
                 break
             text += spellings[token]
 
 
 def accepts(vocabulary, grammar, value):
-    guide = grammar.guide({tiny.END})
+    constraint = grammar.constraint({tiny.END})
     for token in [*vocabulary.tokenizer.encode_text(json.dumps(value)), tiny.END]:
-        if not guide.allows(token):
+        if not constraint.allows(token):
             return False
-        guide = guide.after(token)
+        constraint = constraint.after(token)
     return True
 
 

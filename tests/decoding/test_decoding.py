@@ -9,7 +9,7 @@ import transformers
 from tests.support import fidelity, tiny
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import Sampling
-from unmask.decoding.constraint import Guide
+from unmask.decoding.constraint import Constraint
 from unmask.decoding.decoder import Budget
 from unmask.decoding.speculative.lookup import Lookup
 from unmask.decoding.speculative.tree import Drafter
@@ -39,7 +39,7 @@ def test_verified_equals_plain_in_tokens_and_logit_bits(weights, with_denoiser, 
 class Oracle:
     """A denoiser that knows the answer, and hides it among decoys so that accepted paths zigzag through the tree."""
 
-    taps, block = (0,), 6
+    hidden_layers, block = (0,), 6
 
     def __init__(self, text):
         self.text, self.random = text, random.Random(0)
@@ -48,7 +48,7 @@ class Oracle:
         assert list(following) == self.text[start + 1 : start + 1 + len(states)]
         return states[-1]
 
-    def denoise(self, pages, start, gist, noisy, match):
+    def denoise(self, pages, start, hidden_state, noisy, match):
         return range(start + 1, start + 1 + self.block)
 
     def refine(self, slot, memories, tokens, guesses):
@@ -129,7 +129,7 @@ def draft(text, sharing=1, depth_limit=100, drafter=None):
     cost = PassCost(row=1 / 16, slot=0, row_slot=0)
     budget = Budget(32, lambda rows: cost(rows * sharing, 0))
     drafter = drafter or Drafter(text, Sampling(), None)
-    return [node.token for node in drafter.draft([], None, budget, depth_limit, Guide())]
+    return [node.token for node in drafter.draft([], None, budget, depth_limit, Constraint())]
 
 
 def test_drafts_are_long_when_copying_and_shrink_when_unsure_or_under_load():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.golden import FOLDER
-from unmask.backends.interface import Pick, Readout
+from unmask.backends.interface import SampledToken, SegmentOutput
 from unmask.constraints.reasoning import Reasoning
 from unmask.decoding.diffusion.commit import counts, within_entropy
 from unmask.errors import RequestError
@@ -48,7 +48,7 @@ def script(runtime, text, sureness=lambda place: 0.99):
     tokens, end = runtime.tokenizer.encode_text(text), min(runtime.tokenizer.end_tokens)
     model = runtime.backend.architecture.diffusion
 
-    def pick(segment, read):
+    def sample(segment, read):
         row = segment.rows[read.row]
         opens_block = model.autoregressive and row.token != model.mask
         place = row.position + (model.shifted or opens_block) - len(PROMPT)
@@ -57,9 +57,11 @@ def script(runtime, text, sureness=lambda place: 0.99):
             token = tokens[0]
         if read.allowed is not None and not read.allowed[token]:
             token = int(np.argmax(read.allowed))
-        return Pick(token, math.log(sureness(place)), 0.1)
+        return SampledToken(token, math.log(sureness(place)), 0.1)
 
-    runtime.backend.run = lambda segments: [Readout([pick(s, read) for read in s.reads]) for s in segments]
+    runtime.backend.run = lambda segments: [
+        SegmentOutput([sample(s, read) for read in s.logits_requests]) for s in segments
+    ]
     return watch(runtime)
 
 
@@ -181,7 +183,7 @@ def test_a_converted_model_fills_after_a_token_that_sees_only_itself(load):
     reply = model.fill("A ___ in the ___.")
     assert reply.text == "A {} in the {}.".format(*reply.blanks)
     for first, *others in (segment.rows for segment in segments):
-        assert (first.token, first.sees, {row.sees for row in others}) == (1, 1, {len(others) + 1})
+        assert (first.token, first.kv_len, {row.kv_len for row in others}) == (1, 1, {len(others) + 1})
 
 
 def test_a_cancelled_request_stops_and_frees_its_pages(load):

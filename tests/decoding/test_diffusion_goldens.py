@@ -115,10 +115,10 @@ def test_nemotron_drafts_as_its_reference_does(backend, open_runtime, free_rows)
     drafts, run = {}, runtime.backend.run
 
     def watched(segments):
-        (segment,), (readout,) = segments, run(segments)
+        (segment,), (output,) = segments, run(segments)
         if segment.adapted:
-            drafts[segment.rows[0].slot] = [segment.rows[0].token, *(pick.token for pick in readout.picks)]
-        return [readout]
+            drafts[segment.rows[0].slot] = [segment.rows[0].token, *(sample.token for sample in output.samples)]
+        return [output]
 
     runtime.backend.run = watched
     prompt, output = golden["prompts"][1]["input_ids"], golden["runs"][1]["outputs"][1]
@@ -151,9 +151,9 @@ def test_dflash_drafts_as_its_reference_does(backend, open_runtime, free_rows):
     denoiser, pages = runtime.backend.denoiser, range(5)
 
     def logits_after(text):
-        segment = Segment(pages, causal_rows(text[:-1], 0), [], taps=denoiser.taps)
-        gist = denoiser.observe(pages, 0, runtime.backend.run([segment])[0].states, text[1:])
-        return denoiser.denoise(pages, len(text) - 1, gist, text[-1:], 0)
+        segment = Segment(pages, causal_rows(text[:-1], 0), [], hidden_layers=denoiser.hidden_layers)
+        hidden_state = denoiser.observe(pages, 0, runtime.backend.run([segment])[0].states, text[1:])
+        return denoiser.denoise(pages, len(text) - 1, hidden_state, text[-1:], 0)
 
     forward = golden["forward"]
     wanted = logits("dflash")["logits"][1:]

@@ -241,7 +241,7 @@ def test_diffusion_models_do_all_three(family, open_runtime):
         (EDIT, {"messages": edit_message(LONG[:1200])}, "messages", "context of 2048"),
         (EDIT, {"messages": edit_message(LONG)}, "messages", "context is 2048"),
         (APPLY, {"messages": edit_message()}, "messages", "<|original_code|>"),
-        (APPLY, {"messages": apply_message("\n" * (update.MOST_LINES + 1), "x")}, "messages", "100,000 lines"),
+        (APPLY, {"messages": apply_message("\n" * (update.MAX_LINES + 1), "x")}, "messages", "100,000 lines"),
     ],
     ids=range(10),
 )

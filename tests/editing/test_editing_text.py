@@ -18,8 +18,8 @@ AWKWARD += [" '<|/code_to_edit|>'", " '<|/original_code|>'", " '<|update_snippet
 BLANK_LINE = ["\n\n", "\n \n"]
 
 
-def awkward(chance):
-    return "".join(chance.choices(AWKWARD, k=chance.randrange(8)))
+def awkward(probability):
+    return "".join(probability.choices(AWKWARD, k=probability.randrange(8)))
 
 
 def tagged(name, text):
@@ -42,9 +42,9 @@ def said(text):
     ],
 )
 def test_each_form_that_zed_sends_gives_back_both_sides(form):
-    chance = random.Random(0)
+    probability = random.Random(0)
     for _ in range(50):
-        prefix, suffix = awkward(chance), awkward(chance)
+        prefix, suffix = awkward(probability), awkward(probability)
         assert marked_sides(form.format(p=prefix, s=suffix)) == (prefix, suffix)
     assert marked_sides("What does this mean? " + form) is None
 
@@ -55,9 +55,14 @@ def test_continues_markers_are_not_code():
 
 
 def test_an_edit_is_read_by_its_tags_in_any_order():
-    chance = random.Random(1)
+    probability = random.Random(1)
     for _ in range(400):
-        before, region, after, history = awkward(chance) + "\n", awkward(chance), awkward(chance), awkward(chance)
+        before, region, after, history = (
+            awkward(probability) + "\n",
+            awkward(probability),
+            awkward(probability),
+            awkward(probability),
+        )
         file = f"current_file_path: a.py\n{before}{tagged('code_to_edit', region)}{after}"
         viewed = tagged("recently_viewed_code_snippet", "code_snippet_file_path: b.py\nimport b")
         parts = [
@@ -65,8 +70,8 @@ def test_an_edit_is_read_by_its_tags_in_any_order():
             tagged("edit_diff_history", history),
             tagged("recently_viewed_code_snippets", viewed),
         ]
-        chance.shuffle(parts)
-        got = edit_of(said("".join(parts) + chance.choice(["", "<|!@#IS_NEXT_EDIT!@#|>"])), "")
+        probability.shuffle(parts)
+        got = edit_of(said("".join(parts) + probability.choice(["", "<|!@#IS_NEXT_EDIT!@#|>"])), "")
         wanted = {"before": before, "region": region, "after": after, "history": history}
         assert got == Edit(**wanted, path="a.py", viewed="b.py\nimport b")
 
@@ -77,11 +82,11 @@ def test_the_region_may_stand_outside_the_file():
 
 
 def test_an_update_is_read_byte_for_byte():
-    chance = random.Random(2)
+    probability = random.Random(2)
     for _ in range(400):
-        original, update = awkward(chance), awkward(chance)
-        text = tagged("original_code", original) + chance.choice(["", "\n"]) + tagged("update_snippet", update)
-        got = update_of(said(chance.choice([text, text.rstrip("\n") + "<|!@#IS_APPLY!@#|>"])))
+        original, update = awkward(probability), awkward(probability)
+        text = tagged("original_code", original) + probability.choice(["", "\n"]) + tagged("update_snippet", update)
+        got = update_of(said(probability.choice([text, text.rstrip("\n") + "<|!@#IS_APPLY!@#|>"])))
         assert (got.original, got.update) == (original, update)
 
 
@@ -99,11 +104,14 @@ def test_other_framings_of_an_update(text):
 
 def test_a_jumble_of_tags_is_read_or_refused_by_name():
     names = ("original_code", "update_snippet", "code_to_edit", "current_file_content", "edit_diff_history")
-    pieces, chance = [f"<|{slash}{name}|>" for name in names for slash in ("", "/")] + ["\n", "x"], random.Random(3)
+    pieces, probability = (
+        [f"<|{slash}{name}|>" for name in names for slash in ("", "/")] + ["\n", "x"],
+        random.Random(3),
+    )
     outcomes = set()
     for _, read in itertools.product(range(600), (update_of, lambda messages: edit_of(messages, ""))):
         try:
-            outcomes.add(type(read(said("".join(chance.choices(pieces, k=14))))).__name__)
+            outcomes.add(type(read(said("".join(probability.choices(pieces, k=14))))).__name__)
         except RequestError as error:
             outcomes.add(error.param)
     assert outcomes == {"Edit", "Update", "messages"}
@@ -157,9 +165,9 @@ GAPS = [
 
 @pytest.mark.parametrize(("prefix", "suffix", "written", "wanted"), GAPS)
 def test_the_middle_is_only_the_middle_however_it_arrives(prefix, suffix, written, wanted):
-    chance = random.Random(0)
+    probability = random.Random(0)
     for _ in range(10):
-        cuts = [0, *sorted(chance.choices(range(len(written)), k=chance.randrange(6))), len(written)]
+        cuts = [0, *sorted(probability.choices(range(len(written)), k=probability.randrange(6))), len(written)]
         assert middle(prefix, suffix, [written[a:b] for a, b in itertools.pairwise(cuts)]) == wanted
 
 
@@ -174,10 +182,10 @@ def test_a_copy_of_the_suffix_is_dropped_even_if_it_is_cut_short():
 
 
 def test_any_text_gives_a_beginning_of_itself_and_no_stop_string():
-    chance, bits = random.Random(4), ["a", "b()", "(", ")", " ", "  ", "\n", "\n", ":", "}", "return x", "```"]
+    probability, bits = random.Random(4), ["a", "b()", "(", ")", " ", "  ", "\n", "\n", ":", "}", "return x", "```"]
     for _ in range(1500):
-        prefix, suffix, written = ("".join(chance.choices(bits, k=chance.randrange(12))) for _ in range(3))
-        stops, whole = chance.choice([[], BLANK_LINE, ["\n"], ["b("]]), chance.random() < 0.5
+        prefix, suffix, written = ("".join(probability.choices(bits, k=probability.randrange(12))) for _ in range(3))
+        stops, whole = probability.choice([[], BLANK_LINE, ["\n"], ["b("]]), probability.random() < 0.5
         got = middle(prefix, suffix, [written], stops, whole)
         assert got == middle(prefix, suffix, written, stops, whole)
         assert written.startswith(got.rstrip())

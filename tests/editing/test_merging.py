@@ -143,34 +143,36 @@ def program(functions):
     return "".join(map(body.format, range(functions))).splitlines(keepends=True)
 
 
-def changed(rows, places, chance):
+def changed(rows, places, probability):
     """An update with a change after each of these rows, and the file that it should give."""
     update, wanted = [M + "\n"], list(rows)
     for at in places:
-        new = chance.choice([[], [rows[at + 1], f"    check(y, {at})\n"], [f"    report(y, level={at})\n"]])
-        update += [*rows[at - chance.randrange(4) : at + 1], *new, rows[at + 2], M + "\n"]
+        new = probability.choice([[], [rows[at + 1], f"    check(y, {at})\n"], [f"    report(y, level={at})\n"]])
+        update += [*rows[at - probability.randrange(4) : at + 1], *new, rows[at + 2], M + "\n"]
         wanted[at + 1] = "".join(new)
     return "".join(update), "".join(wanted)
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_changes_with_context_come_out_exactly(seed):
-    chance, rows = random.Random(seed), program(40)
-    update, wanted = changed(rows, sorted(chance.sample(range(3, len(rows), 7), chance.randint(1, 12))), chance)
+    probability, rows = random.Random(seed), program(40)
+    update, wanted = changed(
+        rows, sorted(probability.sample(range(3, len(rows), 7), probability.randint(1, 12))), probability
+    )
     assert merged("".join(rows), update) == wanted
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_whatever_the_update_its_lines_are_kept_and_none_is_invented(seed):
-    chance = random.Random(seed)
+    probability = random.Random(seed)
     original = list(merge_cases.originals().values())[seed].splitlines()
     for _ in range(60):
-        file = chance.sample(original, chance.randrange(6)) if chance.random() < 0.3 else original
+        file = probability.sample(original, probability.randrange(6)) if probability.random() < 0.3 else original
         update = []
-        for _ in range(chance.randrange(7)):
-            at = chance.randrange(len(original))
-            piece = original[at : at + chance.randrange(6)]
-            update += chance.choice([piece, piece, [row + " x" for row in piece], [M], ["  " + M], [""], ["}"]])
+        for _ in range(probability.randrange(7)):
+            at = probability.randrange(len(original))
+            piece = original[at : at + probability.randrange(6)]
+            update += probability.choice([piece, piece, [row + " x" for row in piece], [M], ["  " + M], [""], ["}"]])
         result = merge("\n".join(file), "\n".join(update))
         had, given, least, most = (
             Counter(filter(None, map(str.strip, rows)))

@@ -13,9 +13,9 @@ import unmask
 from tests.support import tiny
 from unmask.backends import choose
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import PAGE, Read, Segment, block_rows, pages_for
-from unmask.decoding.decoder import Decoder, Task
-from unmask.engine import Job
+from unmask.backends.interface import PAGE, LogitsRequest, Segment, block_rows, pages_for
+from unmask.decoding.decoder import Decoder, GenerationParams
+from unmask.engine import Request
 from unmask.engine.pages import PagePool
 from unmask.model import Model
 
@@ -130,7 +130,7 @@ def test_running_out_of_pages_changes_no_answer(decoding, denoiser_folder, open_
     roomy = open_runtime(decoding="plain")
     wanted = [Model(roomy).complete(prompt, **LONG).token_ids for prompt in prompts]
 
-    monkeypatch.setattr(choose, "_MOST_CONTEXTS", 1)
+    monkeypatch.setattr(choose, "_MAX_CONTEXTS", 1)
     cramped = open_runtime(decoding=decoding, denoiser=denoiser_folder, context=7 * PAGE)
     stepper = Stepper(cramped)
     streams = [Model(cramped).stream(prompt, **LONG) for prompt in prompts]
@@ -182,23 +182,23 @@ def test_closing_fails_what_is_running_and_what_comes_later(open_runtime):
 class CanvasDecoder(Decoder):
     """Fills the surest place of a fully visible canvas at each pass, as whole-canvas diffusion models do."""
 
-    unread = 0
-    least_rows = property(lambda self: self.end)
+    prefill_left = 0
+    min_rows = property(lambda self: self.end)
 
     def __init__(self, prompt, length):
-        super().__init__(Task(prompt, length))
+        super().__init__(GenerationParams(prompt, length))
         self.canvas, self.open, self.over = prompt + [0] * length, set(range(len(prompt), self.end)), threading.Event()
 
     def slots_needed(self, rows):
         return self.end
 
     def plan(self, pages, budget):
-        return Segment(pages, block_rows(self.canvas, 0), [Read(place) for place in sorted(self.open)])
+        return Segment(pages, block_rows(self.canvas, 0), [LogitsRequest(place) for place in sorted(self.open)])
 
-    def take(self, segment, readout):
-        pick, read = max(zip(readout.picks, segment.reads, strict=True), key=lambda pair: pair[0].logprob)
-        self.canvas[read.row] = pick.token
-        self.open.remove(read.row)
+    def take(self, segment, output):
+        sample, asked = max(zip(output.samples, segment.logits_requests, strict=True), key=lambda pair: pair[0].logprob)
+        self.canvas[asked.row] = sample.token
+        self.open.remove(asked.row)
         self.tokens = self.canvas[: min(self.open, default=self.end)]
 
     def planned(self):
@@ -207,7 +207,7 @@ class CanvasDecoder(Decoder):
     def settled(self, tokens):
         return False
 
-    def ended(self, job, error):
+    def ended(self, request, error):
         self.error = error
         self.over.set()
 
@@ -219,7 +219,7 @@ def test_a_decoder_with_full_attention_runs_in_the_same_loop(open_runtime):
         segment = alone.plan([0, 1], None)
         alone.take(segment, runtime.backend.run([segment])[0])
     with Model(runtime).stream(prompt, **LONG):
-        runtime.engine.submit(Job(batched, batched, reusable=0))
+        runtime.engine.submit(Request(batched, batched, reusable=0))
         assert batched.over.wait(30)
     assert batched.tokens == alone.tokens
     assert len(batched.tokens) == 42
@@ -230,9 +230,9 @@ def test_wide_steps_take_turns_so_that_a_pass_stays_bounded(priced):
     with model.stream([9], **LONG):
         stepper.wait()
         canvases = [CanvasDecoder(tiny.tokens(length), 4) for length in (*range(200, 206), 600)]
-        jobs = [Job(canvas, canvas, reusable=0) for canvas in canvases]
-        for job in jobs:
-            runtime.engine.submit(job)
+        requests = [Request(canvas, canvas, reusable=0) for canvas in canvases]
+        for request in requests:
+            runtime.engine.submit(request)
         passes = [stepper.step() for _ in range(10)]
         stepper.free()
         assert all(canvas.over.wait(30) for canvas in canvases)
@@ -240,13 +240,13 @@ def test_wide_steps_take_turns_so_that_a_pass_stays_bounded(priced):
     turns = Counter(itertools.chain(*passes))
     assert len(turns) == 8
     assert max(turns.values()) - min(turns.values()) <= 1
-    assert [job.passes for job in jobs] == [4] * 7
+    assert [request.passes for request in requests] == [4] * 7
 
 
 def test_a_request_that_could_never_fit_is_refused_and_blocks_nobody(open_runtime):
     runtime = open_runtime(context=64)
     canvas = CanvasDecoder([9], runtime.backend.page_count * PAGE)
-    runtime.engine.submit(Job(canvas, canvas, reusable=0))
+    runtime.engine.submit(Request(canvas, canvas, reusable=0))
     assert Model(runtime).complete([9], max_tokens=2).token_ids
     assert canvas.error.code == "context_length_exceeded"
 

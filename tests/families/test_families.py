@@ -9,7 +9,7 @@ import tokenizers
 import torch
 
 from tests.support import golden, tiny
-from unmask.backends.interface import PAGE, Read, Segment, block_rows, causal_rows
+from unmask.backends.interface import PAGE, LogitsRequest, Segment, block_rows, causal_rows
 from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import find_denoiser
@@ -29,11 +29,11 @@ def open_backend(open_runtime):
 
 def reading(rows, first_page=0, **options):
     pages = range(first_page, first_page + len(rows) // PAGE + 1)
-    return Segment(pages, rows, [Read(index) for index in range(len(rows))], top=VOCABULARY, **options)
+    return Segment(pages, rows, [LogitsRequest(index) for index in range(len(rows))], top=VOCABULARY, **options)
 
 
-def logprobs(readout):
-    return np.array([[logprob for _, logprob in sorted(pick.top)] for pick in readout.picks])
+def logprobs(output):
+    return np.array([[logprob for _, logprob in sorted(sample.top)] for sample in output.samples])
 
 
 def reference_rows(forward):
@@ -97,9 +97,9 @@ def test_nemotrons_adapter_acts_as_if_merged_and_only_where_asked(backend, tmp_p
 
     rows = block_rows(tiny.tokens(40), 0)
     off, on = open_backend(adapted, backend).run([reading(rows), reading(rows, 2, adapted=True)])
-    for readout, folder in ((off, golden.FOLDER / "nemotron-diffusion"), (on, merged)):
+    for output, folder in ((off, golden.FOLDER / "nemotron-diffusion"), (on, merged)):
         wanted = open_backend(folder, backend).run([reading(rows, adapted=True)])[0]
-        np.testing.assert_allclose(logprobs(readout), logprobs(wanted), atol=1e-3)
+        np.testing.assert_allclose(logprobs(output), logprobs(wanted), atol=1e-3)
     assert np.abs(logprobs(on) - logprobs(off)).max() > 1
 
 

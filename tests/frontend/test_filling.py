@@ -8,7 +8,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.support.golden import FOLDER
-from unmask.backends.interface import Pick, Readout
+from unmask.backends.interface import SampledToken, SegmentOutput
 from unmask.errors import RequestError
 from unmask.frontend import blanks
 from unmask.model import Model, Stream
@@ -27,14 +27,16 @@ def knowing(runtime, text):
     """Makes the model sure of `text`, but only where the canvas around a place lines up with it."""
     truth, model = runtime.tokenizer.encode_text(text), runtime.backend.architecture.diffusion
 
-    def pick(segment, read):
+    def sample(segment, read):
         canvas, at = [row.token for row in segment.rows], read.row + model.shifted
         near = [index for index in range(at + 1) if canvas[index] != model.mask][-2:]
         shifts = [s for s in range(-9, 10) if all(truth[i + s : i + s + 1] == [canvas[i]] for i in near)]
         token = truth[at + shifts[0]] if shifts and at + shifts[0] < len(truth) else truth[0]
-        return Pick(token, math.log(0.9), 0.1, scored=math.log(0.9 if read.score == token else 0.01))
+        return SampledToken(token, math.log(0.9), 0.1, scored=math.log(0.9 if read.score == token else 0.01))
 
-    runtime.backend.run = lambda segments: [Readout([pick(s, read) for read in s.reads]) for s in segments]
+    runtime.backend.run = lambda segments: [
+        SegmentOutput([sample(s, read) for read in s.logits_requests]) for s in segments
+    ]
 
 
 @pytest.mark.parametrize(("family", "cache"), [("llada", "none"), ("llada", "dual"), ("dream", "prefix")])

@@ -40,7 +40,7 @@ def test_run_prints_the_answer_and_says_how_it_decodes(command, model_folder, de
 
 def test_serving_on_a_cpu_never_imports_torch(model_folder, denoiser_folder):
     script = (
-        "import sys, unmask, unmask.cli, unmask.server.listen\n"
+        "import sys, unmask, unmask.cli, unmask.server.http.listen\n"
         f"unmask.load({str(model_folder)!r}, device='cpu', denoiser={str(denoiser_folder)!r})"
         ".chat('Hi', max_tokens=9)\n"
         "print('torch' in sys.modules)"

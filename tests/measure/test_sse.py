@@ -43,7 +43,7 @@ def test_noise_gives_events_or_a_stream_error():
         (b"event: error\ndata: overloaded\n\n", "mid-stream: overloaded"),
         (b"data: <html>\n\n", "not a JSON object"),
         (b"data: " + b"[" * 100_000 + b"\n\n", "not a JSON object"),
-        (b"data: " + b"x" * sse.MOST_EVENT_BYTES, "larger than 16 MB"),
+        (b"data: " + b"x" * sse.MAX_EVENT_BYTES, "larger than 16 MB"),
     ],
     ids=["error", "named error", "html", "deep", "endless"],
 )

@@ -67,10 +67,10 @@ class Network {
     const bool half = format_ != Format::kFloat32;
     Floats cache(batch.pages.size() * layers.size() * shape.kv_heads * head_elements(shape.head_dim) / (1 + half));
     Transformer transformer(machine, shape, layers, {cache.data(), std::ssize(batch.pages), half});
-    Floats taps(x.size()), kv = uniform(batch.rows.size() * layers.size() * 2 * shape.kv_heads * shape.head_dim);
+    Floats states(x.size()), kv = uniform(batch.rows.size() * layers.size() * 2 * shape.kv_heads * shape.head_dim);
     const int32_t first_layer[] = {0}, sources[] = {1, kPage + 3};
     transformer.inject(batch, kv.data());
-    transformer.forward(batch, x.data(), first_layer, taps.data());
+    transformer.forward(batch, x.data(), first_layer, states.data());
     transformer.move(batch.pages, sources, 0);
     return x;
   }
@@ -82,7 +82,7 @@ class Network {
         .guesses = guesses,
         .lengths = lengths,
         .by_length = kept(guesses * lengths * width),
-        .by_chance = kept(guesses * width),
+        .by_probability = kept(guesses * width),
         .path = matrix(width, 3 * width),
         .steps = {{kept(width), mlp(between(1, 70))}},
         .norm = {kept(width), 1e-6f},
@@ -122,13 +122,14 @@ std::vector<Row> random_sequence(int table) {
   std::vector<Row> rows;
   const int kind = between(0, 2), count = between(1, 40), adapted = between(0, 1) * kAdapted;
   for (int at = 0; at < count; ++at) {
-    const uint64_t ancestors = kind == 2 ? (at ? rows[between(0, at - 1)].also_sees : 0) | uint64_t{1} << at : 0;
+    const uint64_t ancestors = kind == 2 ? (at ? rows[between(0, at - 1)].tree_mask : 0) | uint64_t{1} << at : 0;
     rows.push_back({at, at, kind == 0 ? at + 1 : kind == 1 ? count : 0, ancestors, table, adapted});
   }
   return rows;
 }
 
-// One sequence alone on one thread, then between two others, of which one is all NaNs, and with some rows unread.
+// One sequence alone on one thread, then between two others, of which one is all NaNs, and with some rows wanting no
+// logits.
 void check_pass(Machine& alone, Machine& crowd) {
   const Network network(crowd);
   const int hidden = network.shape.hidden;
@@ -141,18 +142,18 @@ void check_pass(Machine& alone, Machine& crowd) {
   const size_t first = rows.size();
   rows.insert(rows.end(), own.begin(), own.end());
   rows.insert(rows.end(), after.begin(), after.end());
-  for (Row& row : rows) row.marks += between(0, 1) * kUnread;
+  for (Row& row : rows) row.marks += between(0, 1) * kNoLogits;
   Floats x = uniform(rows.size() * hidden);
   std::fill_n(x.begin(), first * hidden, NAN);
   std::copy(own_x.begin(), own_x.end(), &x[first * hidden]);
   std::shuffle(pages.begin(), pages.end(), generator);
   const Floats got = network.run(crowd, {rows, pages}, x);
   for (size_t at = 0; at < wanted.size(); ++at) {
-    expect(rows[first + at / hidden].marks & kUnread || got[first * hidden + at] == wanted[at], "bits in a crowd");
+    expect(rows[first + at / hidden].marks & kNoLogits || got[first * hidden + at] == wanted[at], "bits in a crowd");
   }
 }
 
-// A candidate's chances are at most one in all, and the same alone as among others.
+// A candidate's probabilities are at most one in all, and the same alone as among others.
 void check_refiner(Machine& machine) {
   Network network(machine);
   std::vector<int32_t> shortlist(between(1, 70));
@@ -172,11 +173,11 @@ void check_refiner(Machine& machine) {
   const auto lists = refiner.refine(slot.data(), candidates, named, Floats(candidates.size() * width).data());
   for (size_t row = 0; row < candidates.size(); ++row) {
     const auto alone = refiner.refine(slot.data(), {&candidates[row], 1}, named, Floats(width).data())[0];
-    const auto same = [](Chance a, Chance b) { return a.token == b.token && a.chance == b.chance; };
-    expect(std::ranges::equal(alone, lists[row], same), "chances in a crowd");
+    const auto same = [](Prediction a, Prediction b) { return a.token == b.token && a.probability == b.probability; };
+    expect(std::ranges::equal(alone, lists[row], same), "probabilities in a crowd");
     float total = 0;
-    for (const Chance& own : alone) total += own.chance;
-    expect(total >= 0 && total < 1.001f, "sum of chances");
+    for (const Prediction& own : alone) total += own.probability;
+    expect(total >= 0 && total < 1.001f, "sum of probabilities");
   }
 }
 

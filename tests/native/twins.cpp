@@ -212,7 +212,7 @@ void check_attention(int head_dim, int past, int heads, bool half) {
 
   std::vector<Row> rows;
   for (int node = 0; node < kNodes; ++node) {
-    rows.push_back({0, past + node, past, (node ? rows[generator() % node].also_sees : 0) | uint64_t{1} << node, 0});
+    rows.push_back({0, past + node, past, (node ? rows[generator() % node].tree_mask : 0) | uint64_t{1} << node, 0});
   }
   Floats scores(kNodes * heads * 4 * kPage), out(kNodes * heads * width), alone(heads * width);
   kernels.attend({cache, rows.data(), kNodes, heads, queries.data(), scores.data(), out.data()});
@@ -221,7 +221,7 @@ void check_attention(int head_dim, int past, int heads, bool half) {
   for (int node = 0; node < kNodes; ++node) {
     std::vector<int> visible;
     for (int slot = 0; slot < past + kNodes; ++slot) {
-      if (slot < past || rows[node].also_sees >> (slot - past) & 1) visible.push_back(slot);
+      if (slot < past || rows[node].tree_mask >> (slot - past) & 1) visible.push_back(slot);
     }
     for (int slot = past; slot < std::ssize(visible); ++slot) store(slot, visible[slot]);
     const Row causal{0, 0, std::ssize(visible), 0, 0};

@@ -11,7 +11,7 @@ from tests.support.operating import ASK, CHAT, connected, head
 from tests.support.servers import UNMASK, serving
 from unmask import RequestError
 from unmask.server.http import bodies
-from unmask.server.http.limits import MOST_BODY_BYTES
+from unmask.server.http.limits import MAX_BODY_BYTES
 
 SPARE_BYTES, SPARE_SECONDS = 1 << 30, 10
 USER = {"role": "user", "content": "a"}
@@ -79,11 +79,11 @@ def test_a_field_at_its_limit_is_served(name, http):
 
 def filled(opening, piece, closing):
     """As large as a body may be."""
-    return opening + piece * ((MOST_BODY_BYTES - len(opening) - len(closing)) // len(piece)) + closing
+    return opening + piece * ((MAX_BODY_BYTES - len(opening) - len(closing)) // len(piece)) + closing
 
 
 BODIES = {
-    "too large": (413, lambda: b" " * (MOST_BODY_BYTES + 1)),
+    "too large": (413, lambda: b" " * (MAX_BODY_BYTES + 1)),
     "too large, in chunks": (413, lambda: (b" " * (1 << 20) for _ in range(33))),
     "brackets": (413, lambda: filled(b"", b"[", b"")),
     "empty lists": (413, lambda: filled(b'{"user":[', b"[],", b"[]]}")),
@@ -110,7 +110,7 @@ def test_a_body_costs_no_more_than_its_size(name, http):
 
 
 def test_a_body_that_is_too_large_is_refused_before_it_is_sent(http):
-    with connected(http, head(MOST_BODY_BYTES + 1)) as connection:
+    with connected(http, head(MAX_BODY_BYTES + 1)) as connection:
         assert connection.recv(12) == b"HTTP/1.1 413"
 
 
@@ -132,7 +132,7 @@ def test_depth_is_counted_as_a_parser_would_whatever_the_strings_hold(seed, monk
         inner = [value(depth - 1), *(value(draw.randrange(depth)) for _ in range(draw.randrange(3)))]
         return inner if draw.random() < 0.5 else {f"{n}{text()}": own for n, own in enumerate(inner)}
 
-    monkeypatch.setattr(bodies, "MOST_DEPTH", 5)
+    monkeypatch.setattr(bodies, "MAX_DEPTH", 5)
     for _ in range(100):
         allowed = {"a": value(4)}
         assert bodies.json_object(json.dumps(allowed).encode()) == allowed

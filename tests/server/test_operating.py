@@ -19,7 +19,7 @@ from tests.support.operating import ASK, CHAT, Gate, connected, eventually, head
 from tests.support.servers import UNMASK
 from unmask import UnmaskError
 from unmask.server.http import keep_alive, limits
-from unmask.server.http.auth import Access
+from unmask.server.http.auth import Auth
 
 KEY = {"authorization": "Bearer sesame"}
 
@@ -38,7 +38,7 @@ def chat(client, **more):
 
 
 def test_the_key_guards_every_route_but_health_and_the_playground(runtime):
-    with in_process(runtime, Access("sesame\r\n")) as http:
+    with in_process(runtime, Auth("sesame\r\n")) as http:
         paths = http.get("/openapi.json", headers=KEY).json()["paths"]
         guarded = [(method, path) for path, methods in paths.items() for method in methods if path != "/health"]
         assert len(guarded) > 10
@@ -55,7 +55,7 @@ def test_the_key_guards_every_route_but_health_and_the_playground(runtime):
 
 
 def test_a_foreign_page_cannot_drive_the_server(runtime):
-    with in_process(runtime, Access(hosts=["LLM.example.com:443"])) as http:
+    with in_process(runtime, Auth(hosts=["LLM.example.com:443"])) as http:
 
         def status(**headers):
             return http.post(
@@ -73,7 +73,7 @@ def test_a_foreign_page_cannot_drive_the_server(runtime):
 
 
 def test_cors_is_for_the_named_origins_and_still_needs_the_key(runtime):
-    with in_process(runtime, Access("sesame", origins=["https://App.example/"], exposed=True)) as http:
+    with in_process(runtime, Auth("sesame", origins=["https://App.example/"], exposed=True)) as http:
         ours = {"origin": "https://app.example", "host": "any.example"}
         asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
         responses = [http.options(CHAT, headers=ours | asking)]
@@ -88,7 +88,7 @@ def test_cors_is_for_the_named_origins_and_still_needs_the_key(runtime):
 )
 def test_a_setting_that_could_never_match_is_refused_at_the_start(wrong):
     with pytest.raises(UnmaskError):
-        Access(**wrong)
+        Auth(**wrong)
 
 
 def test_64_clients_are_all_served_and_neighbours_change_no_answer(open_runtime, denoiser_folder):
@@ -121,7 +121,7 @@ def test_a_full_queue_gets_a_429_that_clients_retry(runtime):
 
 
 def test_requests_for_many_answers_cannot_multiply_the_queue(runtime, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_WAITING_ANSWERS", 20)
+    monkeypatch.setattr(limits, "MAX_WAITING_ANSWERS", 20)
     gate, many = Gate(runtime), ASK | {"n": 16, "stream": True}
     with in_process(runtime) as http, http.stream("POST", CHAT, json=ASK | {"stream": True}):
         eventually(lambda: runtime.engine.load().running)
@@ -131,7 +131,7 @@ def test_requests_for_many_answers_cannot_multiply_the_queue(runtime, monkeypatc
 
 
 def test_bodies_in_hand_are_bounded_in_bytes_too(runtime, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_HELD_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 10_000)
     with in_process(runtime) as http:
         with connected(http, head(20_000) + b" " * 9_990):
             eventually(lambda: http.post(CHAT, json=ASK).status_code == 429)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from unmask.backends.interface import Pick, Read, Segment
+from unmask.backends.interface import LogitsRequest, SampledToken, Segment
 from unmask.backends.native.backend import NativeBackend
 from unmask.frontend.runtime import Runtime
 from unmask.model import Model
@@ -18,13 +18,13 @@ Trace = tuple[list[int], list[bytes]]  # an answer's tokens, and a hash of the l
 
 def traces(runtime: Runtime, prompts: Sequence[list[int]], batched: bool, **settings: Any) -> list[Trace]:
     assert isinstance(runtime.backend, NativeBackend)
-    real_pick, hashes = runtime.backend.pick, {}
+    real_pick, hashes = runtime.backend.sample, {}
 
-    def spy(logits: Floats, token: int, stats: Floats, segment: Segment, read: Read) -> Pick:
-        hashes[segment.sampling.seed, segment.rows[read.row].position] = hashlib.sha256(logits.data).digest()
-        return real_pick(logits, token, stats, segment, read)
+    def spy(logits: Floats, token: int, stats: Floats, segment: Segment, wanted: LogitsRequest) -> SampledToken:
+        hashes[segment.sampling.seed, segment.rows[wanted.row].position] = hashlib.sha256(logits.data).digest()
+        return real_pick(logits, token, stats, segment, wanted)
 
-    with mock.patch.object(runtime.backend, "pick", spy):
+    with mock.patch.object(runtime.backend, "sample", spy):
         streams = (Model(runtime).stream(prompt, seed=seed, **settings) for seed, prompt in enumerate(prompts))
         answers = [stream.reply().token_ids for stream in (list(streams) if batched else streams)]
     return [

@@ -9,11 +9,11 @@ import time
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from unmask.server.app import Local
-from unmask.server.http.auth import Access
-from unmask.server.http.limits import Admission
+from unmask.server.app import LocalService
+from unmask.server.http.auth import Auth
+from unmask.server.http.limits import Limits
 from unmask.server.http.listen import Port
-from unmask.server.http.middleware import Front
+from unmask.server.http.middleware import Middleware
 
 CHAT = "/v1/chat/completions"
 ASK = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20, "seed": 1, "ignore_eos": True}
@@ -22,8 +22,8 @@ ASK = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20, "se
 @contextlib.contextmanager
 def in_process(runtime, access=None, most_requests=256, patience_s=30):
     """A whole server on a thread, so that a test can reach its engine."""
-    port, ready, access = Port("127.0.0.1", 0), threading.Event(), access or Access()
-    app = access.with_cors(Front(Local(runtime), access, Admission(most_requests, patience_s)))
+    port, ready, access = Port("127.0.0.1", 0), threading.Event(), access or Auth()
+    app = access.with_cors(Middleware(LocalService(runtime), access, Limits(most_requests, patience_s)))
     thread = threading.Thread(target=port.serve, args=(app, patience_s, 1, ready.set))
     thread.start()
     assert ready.wait(30)

@@ -21,12 +21,12 @@ def speak(runtime, text):
 
     def run(segments):
         for segment in segments:
-            segment.reads = [nudged(segment, read) for read in segment.reads]
+            segment.logits_requests = [nudged(segment, read) for read in segment.logits_requests]
         return type(backend).run(backend, segments)
 
-    def submit(job):
-        prompts.append(job.decoder.task.prompt)
-        type(engine).submit(engine, job)
+    def submit(request):
+        prompts.append(request.decoder.params.prompt)
+        type(engine).submit(engine, request)
 
     backend.run, engine.submit = run, submit
     return prompts

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.denoiser import FILE_NAME, DenoiserWeights, Recipe, is_matrix
+from unmask.loading.denoiser import FILE_NAME, DenoiserRecipe, DenoiserWeights, is_matrix
 
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 END = 2
@@ -51,7 +51,7 @@ def write_model(folder, family="Llama", seed=0, shard_size="1GB", dtype=torch.fl
 
 def random_denoiser(checkpoint, seed=0):
     recipe, random = (
-        Recipe((0, 1), width=64, mlp=96, refinement_mlp=80, block=4, window=96),
+        DenoiserRecipe((0, 1), width=64, mlp=96, refinement_mlp=80, block=4, window=96),
         np.random.default_rng(seed),
     )
     tensors = {

@@ -14,13 +14,13 @@ from torch.nn import functional
 import unmask
 from tests.support import tiny
 from unmask import _core
-from unmask.backends.interface import Read, Sampling, Segment, block_rows, causal_rows
+from unmask.backends.interface import LogitsRequest, Sampling, Segment, block_rows, causal_rows
 from unmask.backends.native.denoiser import NativeDenoiser, unit_rows
 from unmask.cli import app
 from unmask.decoding.speculative.lookup import Lookup
 from unmask.loading import converted
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.converted import Changes, Recipe
+from unmask.loading.converted import Changes, ConversionRecipe
 from unmask.loading.denoiser import FILE_NAME, DenoiserWeights
 from unmask.storage import TensorFile, write_tensors
 from unmask.training import precision
@@ -32,12 +32,12 @@ from unmask.training.conversion.objective import unchanged
 from unmask.training.corpus import Corpus
 from unmask.training.denoiser.examples import Examples
 from unmask.training.denoiser.network import Network, untrained
-from unmask.training.denoiser.objective import Drafter
+from unmask.training.denoiser.objective import DenoiserLearner
 from unmask.training.optimiser import orthogonalised
 from unmask.training.prompts import read_conversations, read_prompts
 from unmask.training.questions import Question, Questions
 from unmask.training.team import Team
-from unmask.training.trainer import Budget, Trainer
+from unmask.training.trainer import Trainer, TrainingBudget
 from unmask.training.writer import Writer
 
 CPU = torch.device("cpu")
@@ -52,7 +52,7 @@ CHATS = "".join(
 
 
 def random_changes(parent, rank):
-    recipe, random = Recipe(4, rank, 0), np.random.default_rng(0)
+    recipe, random = ConversionRecipe(4, rank, 0), np.random.default_rng(0)
     shapes = recipe.shapes(parent.architecture)
     return Changes(recipe, {name: random.normal(0, 0.1, shape).astype("f") for name, shape in shapes.items()}, [])
 
@@ -87,8 +87,8 @@ def test_written_text_holds_the_states_that_serving_sees(written):
     assert len(corpus) > 30  # so that the openings of some came from the prefix cache
     for answer in corpus:
         rows = causal_rows(answer.tokens[:-1].tolist(), 0)
-        [readout] = runtime.backend.run([Segment([9, 8, 7], rows, [], taps=(0, 1))])
-        assert np.array_equal(answer.states, unit_rows(readout.states).astype(np.float16))
+        [output] = runtime.backend.run([Segment([9, 8, 7], rows, [], hidden_layers=(0, 1))])
+        assert np.array_equal(answer.states, unit_rows(output.states).astype(np.float16))
         assert answer.prompt_length == 24
 
 
@@ -110,14 +110,18 @@ def test_the_served_denoiser_matches_its_training_twin(int8, tolerance, written)
         lookup, memory = Lookup(text), None
         lookup.advance(anchor + 1)
         suggested, match = lookup.continuation(served.block - 1)
-        gist = served.observe([2, 0, 1], 0, answer.states[:anchor].astype(np.float32), text[1 : anchor + 1])
-        for slot, state in enumerate(served.denoise([2, 0, 1], anchor, gist, [text[anchor], *suggested], match)):
+        hidden_state = served.observe([2, 0, 1], 0, answer.states[:anchor].astype(np.float32), text[1 : anchor + 1])
+        for slot, state in enumerate(
+            served.denoise([2, 0, 1], anchor, hidden_state, [text[anchor], *suggested], match)
+        ):
             lookup.advance(anchor + slot + 1)
             guesses = lookup.guesses(lookup.matches)
-            memory, [chances] = served.refine(state, memory, [text[anchor + slot]], [guesses])
+            memory, [probabilities] = served.refine(state, memory, [text[anchor + slot]], [guesses])
             # A copied token's share of the shortlist is served only if it is among the shortlist's best.
-            exact = [t for t in chances if t not in weights.shortlist or t not in [guess.token for guess in guesses]]
-            np.testing.assert_allclose([chances[t] for t in exact], twin[block, slot, exact], atol=tolerance)
+            exact = [
+                t for t in probabilities if t not in weights.shortlist or t not in [guess.token for guess in guesses]
+            ]
+            np.testing.assert_allclose([probabilities[t] for t in exact], twin[block, slot, exact], atol=tolerance)
 
 
 @pytest.mark.parametrize("blocks", [1, 7, 64])
@@ -144,9 +148,11 @@ def test_training_learns_and_resumes_exactly(objective, bfloat16, written, tmp_p
 
     def learner():
         if objective != "denoiser":
-            return Student(unchanged(Recipe(4, 4 if objective == "adapters" else None, 0), parent), parent, corpus, CPU)
+            return Student(
+                unchanged(ConversionRecipe(4, 4 if objective == "adapters" else None, 0), parent), parent, corpus, CPU
+            )
         start = untrained(tiny.random_denoiser(parent).recipe, parent, [corpus[0], corpus[1]], corpus.shortlist())
-        return Drafter(start, parent, corpus, CPU, blocks=64)
+        return DenoiserLearner(start, parent, corpus, CPU, blocks=64)
 
     def loss(learner):
         with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
@@ -186,13 +192,13 @@ def test_int8_products_give_the_values_and_gradients_of_float_ones(frozen):
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(written, tmp_path):
     runtime, corpus = written
-    learner = Drafter(tiny.random_denoiser(runtime.checkpoint), runtime.checkpoint, corpus, CPU, blocks=8)
+    learner = DenoiserLearner(tiny.random_denoiser(runtime.checkpoint), runtime.checkpoint, corpus, CPU, blocks=8)
     trainer = Trainer(learner, Team(on_cpu=True), path := tmp_path / "checkpoint")
-    trainer.train(Budget(60, steps=2), print)
+    trainer.train(TrainingBudget(60, steps=2), print)
     good = path.read_bytes()
     learner.weights["norm.weight"].data[0] = np.nan
     with pytest.raises(unmask.UnmaskError, match=r"not finite after step 2; .* last good state"):
-        trainer.train(Budget(60, steps=4), print)
+        trainer.train(TrainingBudget(60, steps=4), print)
     assert path.read_bytes() == good
 
 
@@ -214,9 +220,9 @@ def test_a_converted_model_is_served_as_trained(rank, family, tied, written, ope
     for name in ("native", "torch"):
         backend = open_runtime(tmp_path / "converted", backend=name, weights="float32").backend
         for rows, trained in ((in_blocks, [*range(anchor), *block]), (whole, text)):
-            [readout] = backend.run([Segment(pages, rows, [Read(row) for row in range(len(rows))])])
+            [output] = backend.run([Segment(pages, rows, [LogitsRequest(row) for row in range(len(rows))])])
             best = twin[list(trained)].log_softmax(dim=1).max(dim=1).values
-            np.testing.assert_allclose([pick.logprob for pick in readout.picks], best, atol=0.03)
+            np.testing.assert_allclose([sample.logprob for sample in output.samples], best, atol=0.03)
 
 
 def test_noise_has_complementary_masks_wrong_tokens_and_shifted_targets(written):
@@ -249,9 +255,9 @@ def test_a_users_answer_is_kept_with_what_the_model_would_have_said(open_runtime
     for answer in answers:
         said = runtime.tokenizer.decode(answer.tokens[answer.prompt_length :].tolist(), controls=True)
         assert said in [f"{text}<|im_end|>" for text in ("Oui, très", "Red", "Blue", "Four")]
-        reads = [Read(row) for row in range(answer.prompt_length - 1, len(answer.tokens) - 1)]
-        [readout] = runtime.backend.run([Segment(range(20), causal_rows(answer.tokens.tolist(), 0), reads)])
-        assert [pick.token for pick in readout.picks] == answer.likeliest[:, 0].tolist()
+        logits_requests = [LogitsRequest(row) for row in range(answer.prompt_length - 1, len(answer.tokens) - 1)]
+        [output] = runtime.backend.run([Segment(range(20), causal_rows(answer.tokens.tolist(), 0), logits_requests)])
+        assert [sample.token for sample in output.samples] == answer.likeliest[:, 0].tolist()
 
 
 @pytest.mark.parametrize(("name", "file_name"), [("train", FILE_NAME), ("convert", converted.FILE_NAME)])

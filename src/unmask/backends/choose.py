@@ -21,7 +21,7 @@ BackendName = Literal["auto", "native", "torch"]
 WeightType = Literal["int8", "int4", "bfloat16", "float32"]
 
 _WEIGHT_TYPES = {"native": ("float32", "int8", "int4"), "torch": ("float32", "bfloat16")}
-_MOST_CONTEXTS = 64  # as many as the engine runs at once
+_MAX_CONTEXTS = 64  # as many as the engine runs at once
 SPARE_PAGES = 3  # for a draft that reaches past the end of the context
 
 
@@ -56,7 +56,7 @@ def open_backend(
 
     def page_count(free_on_gpu: int | None) -> int:
         room = footprint.cache_bytes(memory) if free_on_gpu is None else (free_on_gpu - footprint.denoiser) // 2
-        most = _MOST_CONTEXTS * (pages_for(context) + SPARE_PAGES)
+        most = _MAX_CONTEXTS * (pages_for(context) + SPARE_PAGES)
         return max(SPARE_PAGES + 1, min(room // (PAGE * footprint.per_token), most))
 
     if device:

@@ -1,4 +1,4 @@
-"""The vocabulary of a pass: decoders write Segments, and a Backend answers with Readouts."""
+"""The vocabulary of a pass: decoders write Segments, and a Backend answers with SegmentOutputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -32,8 +32,8 @@ class Row(NamedTuple):
     token: int
     position: int
     slot: int
-    sees: int  # the row attends to slots [0, sees) ...
-    also_sees: int = 0  # ... and to slot sees + i for each set bit i < 63
+    kv_len: int  # the row attends to slots [0, kv_len) ...
+    tree_mask: int = 0  # ... and to slot kv_len + i for each set bit i < 63
 
 
 def causal_rows(tokens: Sequence[int], start: int) -> list[Row]:
@@ -49,7 +49,7 @@ def tree_rows(tokens: Sequence[int], parents: Sequence[int], start: int) -> list
     """Rows that see the past and their own ancestors. Parents come first, and the root's is -1."""
     rows: list[Row] = []
     for index, (token, parent) in enumerate(zip(tokens, parents, strict=True)):
-        position, ancestors = (start, 0) if parent < 0 else (rows[parent].position + 1, rows[parent].also_sees)
+        position, ancestors = (start, 0) if parent < 0 else (rows[parent].position + 1, rows[parent].tree_mask)
         rows.append(Row(token, position, start + index, start, ancestors | 1 << index))
     return rows
 
@@ -63,7 +63,9 @@ class Sampling:
     top_p: float = 1.0
     seed: int = 0
     min_p: float = 0.0  # a token must be at least this share as likely as the likeliest
-    repetition_penalty: float = 1.0  # divides the positive logits of `Read.repeated`, and multiplies the others
+    repetition_penalty: float = (
+        1.0  # divides the positive logits of `LogitsRequest.repeated`, and multiplies the others
+    )
     shaped: bool = False  # picks describe the distribution that is drawn from. If greedy, it is filtered but untempered
 
     def key(self, position: int, step: int = 0) -> int:
@@ -75,7 +77,7 @@ class Sampling:
         return key
 
 
-class Read(NamedTuple):
+class LogitsRequest(NamedTuple):
     """A request for one row's prediction."""
 
     row: int
@@ -101,17 +103,17 @@ class Segment:
 
     pages: Sequence[int]
     rows: list[Row]
-    reads: list[Read]
+    logits_requests: list[LogitsRequest]
     sampling: Sampling = Sampling()
     top: int = 0  # how many of the likeliest tokens each pick lists
-    taps: tuple[int, ...] = ()  # layers whose output is wanted
+    hidden_layers: tuple[int, ...] = ()  # layers whose output is wanted
     adapted: bool = False  # whether the architecture's adapter applies
     images: Sequence[Image] = ()  # the prompt's. Rows must cover each wholly or not at all
     denoising: bool = False  # whether the rows are a noisy block, for a model that is told so
-    carry: object = None  # from the block's previous Readout
+    carry: object = None  # from the block's previous SegmentOutput
 
 
-class Pick(NamedTuple):
+class SampledToken(NamedTuple):
     """A few numbers in place of a row of logits. Probabilities follow penalty, bias and mask; see `Sampling.shaped`."""
 
     token: int  # negative if the logits were not finite
@@ -121,9 +123,9 @@ class Pick(NamedTuple):
     scored: float | None = None
 
 
-class Readout(NamedTuple):
-    picks: list[Pick | None]  # one per read; None where `after` ruled it out
-    states: Floats | None = None  # [rows, taps, hidden]
+class SegmentOutput(NamedTuple):
+    samples: list[SampledToken | None]  # one per read; None where `after` ruled it out
+    states: Floats | None = None  # [rows, hidden_layers, hidden]
     carry: object = None  # what a model that is conditioned on its last step wants back
 
 
@@ -132,25 +134,27 @@ class Guess(NamedTuple):
 
     token: int
     length: int  # of the longest such occurrence
-    chance: float
+    probability: float
 
 
 class Denoiser(Protocol):
     """Drafts blocks from the model's hidden states. Its keys and values share the model's page numbers."""
 
-    taps: tuple[int, ...]
+    hidden_layers: tuple[int, ...]
     block: int
 
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
         """Takes in the model's states from slot `start` on and the token after each. Returns the last one's gist."""
 
-    def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
+    def denoise(
+        self, pages: Sequence[int], start: int, hidden_state: Floats, noisy: Sequence[int], match: int
+    ) -> Floats:
         """A state per slot of a block. `noisy` is the last settled token and what a match of that length suggests."""
 
     def refine(
         self, slot: Floats, memories: Floats | None, tokens: Sequence[int], guesses: Sequence[Sequence[Guess]]
     ) -> tuple[Floats, list[dict[int, float]]]:
-        """For each candidate token in one slot: a memory of its path, and the chances of the next token."""
+        """For each candidate token in one slot: a memory of its path, and the probabilities of the next token."""
 
     def copy_page(self, source: int, target: int) -> None: ...
 
@@ -167,7 +171,7 @@ class Backend(ABC):
     denoiser: Denoiser | None = None
 
     @abstractmethod
-    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+    def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         """One pass over all the segments' rows."""
 
     @abstractmethod

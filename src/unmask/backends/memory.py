@@ -8,7 +8,7 @@ from unmask.families.architecture import Architecture
 from unmask.loading.dflash import DFlash
 
 _PROGRAM_BYTES = 200_000_000
-_LEAST_CONTEXT = 512
+_MIN_CONTEXT = 512
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Footprint:
         denoiser, cached = 0, architecture.cached_per_token
         if dflash:
             body = replace(dflash.architecture, vocabulary=0)  # it borrows the model's embedding and head
-            fuse = len(dflash.taps) * body.hidden**2
+            fuse = len(dflash.hidden_layers) * body.hidden**2
             if native:  # which keeps a second copy of the keys' and values' weights, and neither that nor fuse in int4
                 finer = fuse + body.cached_per_token * body.hidden
                 denoiser = packed_bytes(body, weights) + finer * (4 if weights == "float32" else 1)
@@ -39,7 +39,7 @@ class Footprint:
         return cls(weights, size + size // 8 + _PROGRAM_BYTES, denoiser, element * cached)
 
     def needs(self) -> int:
-        return self.fixed + _LEAST_CONTEXT * self.per_token
+        return self.fixed + _MIN_CONTEXT * self.per_token
 
     def cache_bytes(self, memory: int) -> int:
         """A quarter of the memory, as far as the weights leave it."""

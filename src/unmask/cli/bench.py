@@ -38,7 +38,7 @@ def bench(
 
     measuring.check_out(out, "JSON")
     endpoints = measuring.endpoints(command)
-    sizes = _numbers("--lengths", lengths, most=1 << 17), _numbers("--concurrency", concurrency, measuring.MOST_AT_ONCE)
+    sizes = _numbers("--lengths", lengths, most=1 << 17), _numbers("--concurrency", concurrency, measuring.MAX_AT_ONCE)
     seed = random.randrange(1 << 31) if seed is None else seed
     plan = Plan(workload, *sizes, requests, tokenizer, seed, Limits(timeout, stall, retries))
     run = Bench(endpoints, plan, token_counter(tokenizer), out, options.say)

@@ -5,7 +5,7 @@ from typer import Context, Option
 
 from unmask.cli import options, training
 from unmask.errors import UnmaskError
-from unmask.loading.converted import FILE_NAME, MOST_BLOCK, MOST_RANK, Changes, Recipe, find_converted
+from unmask.loading.converted import FILE_NAME, MAX_BLOCK, MAX_RANK, Changes, ConversionRecipe, find_converted
 
 _BLOCK, _RANK = 8, 12
 
@@ -19,10 +19,8 @@ def convert(
     minutes: training.MinutesOption = 90,
     steps: training.StepsOption = None,
     accumulate: training.AccumulateOption = 1,
-    block: Annotated[
-        int | None, Option(min=2, max=MOST_BLOCK, help=f"Places in a block; {_BLOCK} if left out.")
-    ] = None,
-    rank: Annotated[int | None, Option(min=1, max=MOST_RANK, help=f"Of the adapters; {_RANK} if left out.")] = None,
+    block: Annotated[int | None, Option(min=2, max=MAX_BLOCK, help=f"Places in a block; {_BLOCK} if left out.")] = None,
+    rank: Annotated[int | None, Option(min=1, max=MAX_RANK, help=f"Of the adapters; {_RANK} if left out.")] = None,
     all_weights: Annotated[bool, Option("--all-weights", help="Train the layers whole, not adapters.")] = False,
     start: Annotated[
         str | None, Option("--from", metavar="NAME_OR_FOLDER", help="A conversion of this model to improve.")
@@ -48,7 +46,9 @@ def convert(
 
     from unmask.training.conversion.objective import Conversion, unchanged
 
-    recipe = Recipe(block or _BLOCK, None if all_weights else rank or _RANK, min(parent.end_tokens, default=0))
+    recipe = ConversionRecipe(
+        block or _BLOCK, None if all_weights else rank or _RANK, min(parent.end_tokens, default=0)
+    )
     changes = Changes.load(earlier, parent) if earlier else unchanged(recipe, parent)
     if session.run(Conversion(session.runtime, changes), out, earlier):
         print(f"Saved {out / FILE_NAME}. Use it with: unmask serve --model {out}")

@@ -19,7 +19,7 @@ def eval(
     url: measuring.UrlOption = None,
     model: measuring.ModelOption = None,
     limit: Annotated[int | None, Option(min=1, help="Only each task's first items.")] = None,
-    concurrency: Annotated[int, Option(min=1, max=measuring.MOST_AT_ONCE, help="Items played at once.")] = 4,
+    concurrency: Annotated[int, Option(min=1, max=measuring.MAX_AT_ONCE, help="Items played at once.")] = 4,
     max_tokens: Annotated[int | None, Option(min=1, help="For an answer and its reasoning; else the task's.")] = None,
     run_code: Annotated[bool, Option("--run-code", help="Allow running code that the model writes.")] = False,
     out: measuring.OutOption = Path("eval.json"),

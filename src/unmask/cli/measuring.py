@@ -30,7 +30,7 @@ StallOption = Annotated[float, Option(metavar="SECONDS", help="For a request's s
 RetriesOption = Annotated[int, Option(min=0, max=10, help="After a 429, a 5xx or a lost connection.")]
 OutOption = Annotated[Path, Option(metavar="FILE", help="The results; a CSV is written beside them.")]
 
-MOST_AT_ONCE = 512
+MAX_AT_ONCE = 512
 
 
 def endpoints(command: Context) -> list["Endpoint"]:

@@ -36,16 +36,16 @@ def serve(
     prefix_cache_mb: Annotated[int | None, Option(help="Kept for finished requests' prefixes.  [default: 64]")] = None,
 ) -> None:
     """Answer OpenAI-style requests over HTTP."""
-    from unmask.server.app import Local
-    from unmask.server.http.auth import Access
-    from unmask.server.http.limits import Admission
+    from unmask.server.app import LocalService
+    from unmask.server.http.auth import Auth
+    from unmask.server.http.limits import Limits
     from unmask.server.http.listen import Port
-    from unmask.server.http.middleware import Front, Service
+    from unmask.server.http.middleware import Middleware, Service
 
     # As a container's first process, it would otherwise ignore the signal while it loads.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     claimed = Port(host, port)
-    access = Access(api_key, allow_host or (), allow_origin or (), claimed.exposed)
+    access = Auth(api_key, allow_host or (), allow_origin or (), claimed.exposed)
     if claimed.exposed and not api_key:
         options.say(_EXPOSED.format(host=host))
     _log_to_standard_error()
@@ -62,9 +62,9 @@ def serve(
 
             service = stack.enter_context(deployed(model, chosen, replicas, most_requests))
         else:
-            service = Local(options.open_runtime(command))
+            service = LocalService(options.open_runtime(command))
         options.say(*service.description)
-        app = access.with_cors(Front(service, access, Admission(most_requests, client_timeout)))
+        app = access.with_cors(Middleware(service, access, Limits(most_requests, client_timeout)))
         links = (f"Playground at {claimed.url}/", f"Ready at {claimed.url}/v1")
         claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: options.say(*links))
 

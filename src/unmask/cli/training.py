@@ -67,10 +67,10 @@ class Session:
         """`earlier` is the file that the run starts from, which it may replace. Only one process gets the record."""
         from unmask.training.questions import Questions
         from unmask.training.run import Run
-        from unmask.training.trainer import Budget
+        from unmask.training.trainer import TrainingBudget
 
         given = self._given
-        budget = Budget(60 * given["minutes"], given["steps"], given["accumulate"])
+        budget = TrainingBudget(60 * given["minutes"], given["steps"], given["accumulate"])
         questions = Questions(self.runtime, self._prompts or self._turns)
         in_place = earlier is not None and earlier.resolve() == (out / objective.file_name).resolve()
         leg = Run(self.runtime, objective, questions, out, budget, self._team).complete(given["overwrite"] or in_place)

@@ -1,1 +1,1 @@
-"""Turns what a request demands of its answer into a Guide: grammars, tool calls, reasoning budgets, penalties."""
+"""Turns what a request demands of its answer into a Constraint: grammars, tool calls, reasoning budgets, penalties."""

@@ -9,7 +9,7 @@ from unmask.loading.tokenizer import Tokenizer
 from unmask.request import Json
 from unmask.text.tool_calls import CallFormat, Keyed
 
-_MOST_CALLS = 32  # in one answer
+_MAX_CALLS = 32  # in one answer
 _FIRST_MARK = 0xD800
 _NAMES = ("first_probe", "second_probe")
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "?"}}, "required": ["key"]}
@@ -32,7 +32,7 @@ def own_format(tokenizer: Tokenizer) -> CallFormat | None:
         if one:
             opening, between, closing = one.groups()
             trigger = tag[0] if (tag := re.match(r"<[^<>]+>|\[[A-Z_]+\]", opening)) else opening
-            separator, most = (two[3], _MOST_CALLS) if two else ("", 1)
+            separator, most = (two[3], _MAX_CALLS) if two else ("", 1)
             return CallFormat(trigger, opening, between, separator, closing.rstrip(), most, keyed)
     return None
 

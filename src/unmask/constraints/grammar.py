@@ -10,16 +10,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from unmask.backends.interface import Read
+from unmask.backends.interface import LogitsRequest
 from unmask.constraints.repetition import Punctuation, Rambling
-from unmask.decoding.constraint import FINISHED, Guide
+from unmask.decoding.constraint import FINISHED, Constraint
 from unmask.errors import RequestError, UnmaskError
 from unmask.loading.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
-MOST_GRAMMAR_CHARACTERS = 1 << 20
+MAX_GRAMMAR_CHARACTERS = 1 << 20
 
 
 class Vocabulary:
@@ -60,10 +60,8 @@ class Grammar:
         """From the first `json_after` in the text on, it is JSON, and is kept from rambling."""
         from llguidance import LLMatcher, LLParserLimits
 
-        if len(source) > MOST_GRAMMAR_CHARACTERS:
-            raise RequestError(
-                f"{param} makes a grammar of over {MOST_GRAMMAR_CHARACTERS >> 20} MB; shorten it.", param
-            )
+        if len(source) > MAX_GRAMMAR_CHARACTERS:
+            raise RequestError(f"{param} makes a grammar of over {MAX_GRAMMAR_CHARACTERS >> 20} MB; shorten it.", param)
         self._vocabulary = vocabulary
         self._rambling = None if json_after is None else Rambling(vocabulary.punctuation, json_after.encode())
         limits = LLParserLimits(verbose_errors=False, max_items_in_row=10_000)
@@ -72,14 +70,14 @@ class Grammar:
         if self._matcher.is_error():
             raise RequestError(f"{param} cannot be enforced ({_reason(self._matcher)}); change it.", param)
 
-    def guide(self, end_tokens: Collection[int]) -> Guide:
+    def constraint(self, end_tokens: Collection[int]) -> Constraint:
         return _Parsed(self._vocabulary, end_tokens, self._matcher, None, self._rambling)
 
 
-class _Parsed(Guide):
+class _Parsed(Constraint):
     """Most drafted tokens never get a row, so the work waits for the first question.
 
-    Each guide copies its parent's matcher. Rolling a single one back would be cheaper, but llguidance then
+    Each constraint copies its parent's matcher. Rolling a single one back would be cheaper, but llguidance then
     sometimes gives the mask that it cached for another branch.
     """
 
@@ -94,12 +92,12 @@ class _Parsed(Guide):
         super().__init__(end_tokens)
         self._vocabulary = vocabulary
         self._before, self._token, self._rambling_before = before, token, rambling
-        self._next = WeakValueDictionary[int, Guide]()  # so that settling a drafted token finds its mask made
+        self._next = WeakValueDictionary[int, Constraint]()  # so that settling a drafted token finds its mask made
 
     def allows(self, token: int) -> bool:
         return bool(self._mask[token])
 
-    def after(self, token: int) -> Guide:
+    def after(self, token: int) -> Constraint:
         if token in self.end_tokens:
             return FINISHED
         following = _Parsed(self._vocabulary, self.end_tokens, self._matcher, token, self._rambling)
@@ -108,8 +106,8 @@ class _Parsed(Guide):
     def forced(self) -> int | None:
         return self._only
 
-    def steer(self, read: Read) -> Read:
-        return read._replace(allowed=self._mask, bias=self._rambling.bias() if self._rambling else None)
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
+        return wanted._replace(allowed=self._mask, bias=self._rambling.bias() if self._rambling else None)
 
     @functools.cached_property
     def _matcher(self) -> "LLMatcher":

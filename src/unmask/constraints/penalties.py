@@ -3,22 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from unmask.backends.interface import Read
-from unmask.decoding.constraint import FINISHED, Guide
+from unmask.backends.interface import LogitsRequest
+from unmask.decoding.constraint import FINISHED, Constraint
 from unmask.request import Settings
 
 
-def penalised(guide: Guide, settings: Settings, prompt: Sequence[int]) -> Guide:
+def penalised(constraint: Constraint, settings: Settings, prompt: Sequence[int]) -> Constraint:
     """As OpenAI's, presence and frequency count the answer; as transformers', repetition counts the prompt too."""
     repeats = settings.repetition_penalty != 1
     if not (settings.logit_bias or settings.presence_penalty or settings.frequency_penalty or repeats):
-        return guide
-    return _Penalised(guide, settings, {}, tuple(dict.fromkeys(prompt)) if repeats else None)
+        return constraint
+    return _Penalised(constraint, settings, {}, tuple(dict.fromkeys(prompt)) if repeats else None)
 
 
 @dataclass(eq=False)
-class _Penalised(Guide):
-    inner: Guide
+class _Penalised(Constraint):
+    inner: Constraint
     settings: Settings
     penalties: Mapping[int, float]
     repeated: tuple[int, ...] | None
@@ -29,7 +29,7 @@ class _Penalised(Guide):
     def allows(self, token: int) -> bool:
         return self.inner.allows(token)
 
-    def after(self, token: int) -> Guide:
+    def after(self, token: int) -> Constraint:
         if (inner := self.inner.after(token)).finished:
             return FINISHED
         penalties, repeated = self.penalties, self.repeated
@@ -43,11 +43,11 @@ class _Penalised(Guide):
     def forced(self) -> int | None:
         return self.inner.forced()
 
-    def steer(self, read: Read) -> Read:
-        read, bias = self.inner.steer(read), dict(self.penalties)
-        for token, extra in (*self.settings.logit_bias.items(), *(read.bias or {}).items()):
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
+        wanted, bias = self.inner.apply(wanted), dict(self.penalties)
+        for token, extra in (*self.settings.logit_bias.items(), *(wanted.bias or {}).items()):
             bias[token] = bias.get(token, 0) + extra
-        return read._replace(bias=bias, repeated=self.repeated or ())
+        return wanted._replace(bias=bias, repeated=self.repeated or ())
 
     def is_thought(self, token: int) -> bool:
         return self.inner.is_thought(token)

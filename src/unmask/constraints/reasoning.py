@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from unmask.backends.interface import Read
+from unmask.backends.interface import LogitsRequest
 from unmask.decoding.choose import Effort
-from unmask.decoding.constraint import Guide
+from unmask.decoding.constraint import Constraint
 from unmask.loading.tokenizer import Tokenizer
 
 _MARKERS = (("<think>", "</think>", "\n\n"), ("<|channel>", "<channel|>", ""))  # opening, closing, what follows it
 _THINKING_TOKENS = {"instant": 0, "low": 512, "medium": 2048, "high": 8192, None: 1 << 30}
 _SCRATCHPAD_TOKENS = {"low": 64, "medium": 160, "high": 512}
-_MOST_KEPT_FOR_THE_ANSWER = 2048  # else half of the budget
+_MAX_KEPT_FOR_THE_ANSWER = 2048  # else half of the budget
 
 _SCRATCHPAD_OPENING = "Let's think step by step."
 _SCRATCHPAD_CLOSING = "Good. Now answer my question, without the steps."
@@ -29,9 +29,9 @@ class Reasoning:
     prefill: Sequence[int] = ()  # goes at the end of the prompt
 
     def within(self, max_tokens: int) -> int:
-        return min(self.most, max_tokens - min(max_tokens // 2, _MOST_KEPT_FOR_THE_ANSWER) - len(self.bridge))
+        return min(self.most, max_tokens - min(max_tokens // 2, _MAX_KEPT_FOR_THE_ANSWER) - len(self.bridge))
 
-    def guide(self, answer: Guide, max_tokens: int, end_tokens: Collection[int]) -> Guide:
+    def constraint(self, answer: Constraint, max_tokens: int, end_tokens: Collection[int]) -> Constraint:
         barred = {token: -np.inf for token in end_tokens if token not in self.closers}
         thought = _Thought(self, answer, barred, self.within(max_tokens) - (self.opening is not None))
         return thought.or_bridge() if self.opening is None else _Undecided(self.opening, thought.or_bridge(), answer)
@@ -63,7 +63,7 @@ def _scratchpad(tokenizer: Tokenizer, most: int) -> Reasoning:
     return Reasoning(most, tokenizer.end_tokens, bridge, prefill=tokenizer.encode_text(_SCRATCHPAD_OPENING))
 
 
-class _Thinking(Guide):
+class _Thinking(Constraint):
     thinking = True
 
     def is_thought(self, token: int) -> bool:
@@ -73,65 +73,65 @@ class _Thinking(Guide):
 @dataclass(eq=False)
 class _Thought(_Thinking):
     reasoning: Reasoning
-    answer: Guide
+    answer: Constraint
     barred: dict[int, float]
     left: int
 
     def allows(self, token: int) -> bool:
         return token not in self.barred
 
-    def after(self, token: int) -> Guide:
+    def after(self, token: int) -> Constraint:
         if token not in self.reasoning.closers:
             return replace(self, left=self.left - 1).or_bridge()
         bridge = _Bridge(self.reasoning.bridge, self.answer)
         return bridge.after(token) if bridge.allows(token) else bridge
 
-    def steer(self, read: Read) -> Read:
-        return read._replace(bias=self.barred)
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
+        return wanted._replace(bias=self.barred)
 
-    def or_bridge(self) -> Guide:
+    def or_bridge(self) -> Constraint:
         return self if self.left > 0 else _Bridge(self.reasoning.bridge, self.answer)
 
 
 @dataclass(eq=False)
 class _Bridge(_Thinking):
     tokens: Sequence[int]
-    answer: Guide
+    answer: Constraint
 
     def allows(self, token: int) -> bool:
         return token == self.tokens[0]
 
-    def after(self, token: int) -> Guide:
+    def after(self, token: int) -> Constraint:
         return _Bridge(self.tokens[1:], self.answer) if len(self.tokens) > 1 else self.answer
 
     def forced(self) -> int:
         return self.tokens[0]
 
-    def steer(self, read: Read) -> Read:
-        return read._replace(bias={self.tokens[0]: 1e4})
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
+        return wanted._replace(bias={self.tokens[0]: 1e4})
 
 
 @dataclass(eq=False)
-class _Undecided(Guide):
+class _Undecided(Constraint):
     """The first token either opens a thought or belongs to the answer."""
 
     opening: int
-    thought: Guide
-    answer: Guide
+    thought: Constraint
+    answer: Constraint
     thinking = True
 
     def allows(self, token: int) -> bool:
         return token == self.opening or self.answer.allows(token)
 
-    def after(self, token: int) -> Guide:
+    def after(self, token: int) -> Constraint:
         return self.thought if token == self.opening else self.answer.after(token)
 
-    def steer(self, read: Read) -> Read:
-        if (read := self.answer.steer(read)).allowed is None:
-            return read
-        allowed = read.allowed.copy()
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
+        if (wanted := self.answer.apply(wanted)).allowed is None:
+            return wanted
+        allowed = wanted.allowed.copy()
         allowed[self.opening] = True
-        return read._replace(allowed=allowed)
+        return wanted._replace(allowed=allowed)
 
     def is_thought(self, token: int) -> bool:
         return token == self.opening

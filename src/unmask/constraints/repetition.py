@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from unmask.text.nesting import scan
 
 _TOKENS_KEPT = 160
-_LEAST_REPEATED = 24  # tokens, which must also be two whole periods after the first
+_MIN_REPEATED = 24  # tokens, which must also be two whole periods after the first
 _PUSH = 100.0
 
 
@@ -54,7 +54,7 @@ class Rambling:
     def _period(self) -> int | None:
         tokens, count = self.tokens, len(self.tokens)
         for period in (period for period in range(1, count // 3 + 1) if tokens[-1] == tokens[-1 - period]):
-            repeated = max(2 * period, _LEAST_REPEATED)
+            repeated = max(2 * period, _MIN_REPEATED)
             if repeated + period <= count and tokens[-repeated:] == tokens[-repeated - period : -period]:
                 return period
         return None

@@ -1,1 +1,1 @@
-"""Decoders: what rows a request puts into each pass, and what it makes of the readout."""
+"""Decoders: what rows a request puts into each pass, and what it makes of the output."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from unmask.backends.interface import Backend
-from unmask.decoding.decoder import Decoder, Task
+from unmask.decoding.decoder import Decoder, GenerationParams
 from unmask.decoding.diffusion.canvas import canvas_for
 from unmask.decoding.diffusion.decoder import DiffusionDecoder
 from unmask.decoding.diffusion.renoising import Renoising, RenoisingDecoder
@@ -27,24 +27,28 @@ def decodings_of(backend: Backend) -> tuple[Decoding, ...]:
 
 
 def open_decoder(
-    decoding: Decoding, task: Task, backend: Backend, diffusion: Mapping[str, Any] | None, effort: Effort | None
+    decoding: Decoding,
+    params: GenerationParams,
+    backend: Backend,
+    diffusion: Mapping[str, Any] | None,
+    effort: Effort | None,
 ) -> Decoder:
     """`decoding` is one of `decodings_of(backend)`."""
     model = backend.architecture.diffusion
     if decoding == "diffusion":
         assert model is not None
-        if task.score_prompt:
+        if params.score_prompt:
             raise RequestError("diffusion decoding cannot score a prompt; leave out echo or logprobs.", "echo")
         if model.mask is None:
             return RenoisingDecoder(
-                task, backend.architecture.vocabulary, Renoising.of(backend.architecture, diffusion, effort)
+                params, backend.architecture.vocabulary, Renoising.of(backend.architecture, diffusion, effort)
             )
         parts = parts_for(backend.architecture, diffusion, effort)
-        return DiffusionDecoder(task, model, parts, canvas_for(model, task.prompt, parts, task.context))
+        return DiffusionDecoder(params, model, parts, canvas_for(model, params.prompt, parts, params.context))
     if diffusion:
         raise RequestError(f"{decoding} decoding takes no diffusion settings; leave them out.", "diffusion")
     if decoding == "plain":
-        return PlainDecoder(task)
+        return PlainDecoder(params)
     if model and model.mask is not None and model.block and not backend.denoiser:
-        return SelfVerifiedDecoder(task, backend, model.mask, model.block)
-    return VerifiedDecoder(task, backend)
+        return SelfVerifiedDecoder(params, backend, model.mask, model.block)
+    return VerifiedDecoder(params, backend)

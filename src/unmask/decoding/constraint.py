@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from unmask.backends.interface import Read
+from unmask.backends.interface import LogitsRequest
 
 
-class Guide:
-    """The rules after one particular text. A guide never changes, so each node of a draft can hold its own.
+class Constraint:
+    """The rules after one particular text. A constraint never changes, so each node of a draft can hold its own.
 
     This one allows anything, up to an end token.
     """
@@ -20,22 +20,22 @@ class Guide:
     def allows(self, token: int) -> bool:
         return True
 
-    def after(self, token: int) -> "Guide":
-        """The guide for the text with one more token, which must be allowed."""
+    def after(self, token: int) -> "Constraint":
+        """The constraint for the text with one more token, which must be allowed."""
         return FINISHED if token in self.end_tokens else self
 
     def forced(self) -> int | None:
         """The next token, if only one is allowed."""
         return None
 
-    def steer(self, read: Read) -> Read:
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
         """Adds the mask and the bias under which the next token must be picked."""
-        return read
+        return wanted
 
     def is_thought(self, token: int) -> bool:
         """Whether that token, coming next, belongs to the reasoning rather than the answer."""
         return False
 
 
-FINISHED = Guide()
+FINISHED = Constraint()
 FINISHED.finished = True

@@ -5,20 +5,20 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from unmask.backends.interface import Image, Pick, Readout, Sampling, Segment
-from unmask.decoding.constraint import Guide
+from unmask.backends.interface import Image, SampledToken, Sampling, Segment, SegmentOutput
+from unmask.decoding.constraint import Constraint
 from unmask.errors import UnmaskError
 
 
 @dataclass(frozen=True)
-class Task:
+class GenerationParams:
     """One answer to be written."""
 
     prompt: Sequence[int]
     max_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
-    guide: Guide = field(default_factory=Guide)
-    end_tokens: Collection[int] = ()  # for a canvas to look ahead by; the guide says when the text has ended
+    constraint: Constraint = field(default_factory=Constraint)
+    end_tokens: Collection[int] = ()  # for a canvas to look ahead by; the constraint says when the text has ended
     top: int = 0  # how many of the likeliest tokens each pick lists
     prediction: Sequence[int] = ()  # what the answer is expected to resemble
     score_prompt: bool = False
@@ -29,7 +29,7 @@ class Task:
 
 class Settled(NamedTuple):
     token: int
-    pick: Pick
+    sample: SampledToken
     part: Literal["reasoning", "answer", "end"]
 
 
@@ -58,18 +58,20 @@ class Decoder(ABC):
     # Requests share cached prefixes only with their own kind. None shares with nobody.
     cache_kind: str | None = None
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.guide = task.guide  # for the next token
-        self.tokens = list(task.prompt)  # the prompt, then what is settled
+    def __init__(self, params: GenerationParams) -> None:
+        self.params = params
+        self.constraint = params.constraint  # for the next token
+        self.tokens = list(params.prompt)  # the prompt, then what is settled
         self.answer: list[Settled] = []
-        self.prompt_picks: list[Pick] = []  # if the task wants them: the scores of the prompt's second token onwards
+        self.prompt_scores: list[
+            SampledToken
+        ] = []  # if the task wants them: the scores of the prompt's second token onwards
         self.cached = 0  # slots whose keys and values are final
-        self.end = len(task.prompt) + task.max_tokens
+        self.end = len(params.prompt) + params.max_tokens
 
     @property
     def done(self) -> bool:
-        return self.guide.finished or len(self.tokens) >= self.end
+        return self.constraint.finished or len(self.tokens) >= self.end
 
     @property
     def cache_keys(self) -> Sequence[int]:
@@ -77,13 +79,13 @@ class Decoder(ABC):
         return self.tokens
 
     @property
-    def least_rows(self) -> int:
+    def min_rows(self) -> int:
         """Rows that the next step takes while answering, whatever its budget."""
         return 1
 
     @property
     @abstractmethod
-    def unread(self) -> int:
+    def prefill_left(self) -> int:
         """Rows of prompt that must still be read. Zero while answering."""
 
     @abstractmethod
@@ -94,8 +96,8 @@ class Decoder(ABC):
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment: ...
 
     @abstractmethod
-    def take(self, segment: Segment, readout: Readout) -> None:
-        """Settles whatever the planned segment's readout decides."""
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
+        """Settles whatever the planned segment's output decides."""
 
     def warnings(self) -> list[str]:
         """About settings that the request named, and that this way of decoding cannot apply."""
@@ -105,25 +107,25 @@ class Decoder(ABC):
         """The places after the settled text, once a step has been planned."""
         return ()
 
-    def settle(self, pick: Pick) -> None:
-        """Appends a token that the guide allows. Past the end of the text or of the budget, it does nothing."""
+    def settle(self, sample: SampledToken) -> None:
+        """Appends a token that the constraint allows. Past the end of the text or of the budget, it does nothing."""
         if self.done:
             return
-        token, before = token_of(pick), self.guide
-        self.guide = before.after(token)
+        token, before = token_of(sample), self.constraint
+        self.constraint = before.after(token)
         self.tokens.append(token)
         if before.is_thought(token):
-            self.answer.append(Settled(token, pick, "reasoning"))
+            self.answer.append(Settled(token, sample, "reasoning"))
         else:
-            self.answer.append(Settled(token, pick, "end" if self.guide.finished else "answer"))
+            self.answer.append(Settled(token, sample, "end" if self.constraint.finished else "answer"))
 
     def settle_forced(self) -> None:
         """Tokens that have no alternative need no pass."""
-        while not self.done and (token := self.guide.forced()) is not None:
-            self.settle(Pick(token, 0.0, 0.0, [(token, 0.0)][: self.task.top]))
+        while not self.done and (token := self.constraint.forced()) is not None:
+            self.settle(SampledToken(token, 0.0, 0.0, [(token, 0.0)][: self.params.top]))
 
 
-def token_of(pick: Pick) -> int:
-    if pick.token < 0:
+def token_of(sample: SampledToken) -> int:
+    if sample.token < 0:
         raise UnmaskError("The model's logits are not finite; check its weights, or try --weights float32.")
-    return pick.token
+    return sample.token

@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 
-from unmask.backends.interface import Read, Readout, Segment, causal_rows
-from unmask.decoding.decoder import Budget, Decoder, Task
+from unmask.backends.interface import LogitsRequest, Segment, SegmentOutput, causal_rows
+from unmask.decoding.decoder import Budget, Decoder, GenerationParams
 
-_MOST_PENDING = 24  # a longer run of forced tokens is read like a prompt
+_MAX_PENDING = 24  # a longer run of forced tokens is read like a prompt
 
 
 class PlainDecoder(Decoder):
-    """Tokens that the guide forces are settled at once, and join the next pass as extra rows."""
+    """Tokens that the constraint forces are settled at once, and join the next pass as extra rows."""
 
     cache_kind = "causal"
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
+    def __init__(self, params: GenerationParams) -> None:
+        super().__init__(params)
         self._picked_at: int | None = None  # what was cached at the last pick
         self.settle_forced()
 
     @property
-    def unread(self) -> int:
+    def prefill_left(self) -> int:
         pending = len(self.tokens) - self.cached
-        return 0 if self.cached == self._picked_at and pending <= _MOST_PENDING else pending
+        return 0 if self.cached == self._picked_at and pending <= _MAX_PENDING else pending
 
     @property
-    def least_rows(self) -> int:
+    def min_rows(self) -> int:
         return len(self.tokens) - self.cached
 
     def slots_needed(self, rows: int) -> int:
@@ -32,23 +32,25 @@ class PlainDecoder(Decoder):
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         rows = causal_rows(self.tokens[self.cached : self.cached + budget.rows], self.cached)
-        reads = []
-        if self.task.score_prompt:
-            unscored = range(len(self.prompt_picks), min(len(self.task.prompt) - 1, self.cached + len(rows)))
-            reads = [Read(slot - self.cached, score=self.tokens[slot + 1]) for slot in unscored]
+        logits_requests = []
+        if self.params.score_prompt:
+            unscored = range(len(self.prompt_scores), min(len(self.params.prompt) - 1, self.cached + len(rows)))
+            logits_requests = [LogitsRequest(slot - self.cached, score=self.tokens[slot + 1]) for slot in unscored]
         if self.cached + len(rows) == len(self.tokens):
-            reads.append(self.guide.steer(Read(len(rows) - 1, self.task.sampling.key(len(self.tokens)))))
-        return Segment(pages, rows, reads, self.task.sampling, self.task.top)
+            logits_requests.append(
+                self.constraint.apply(LogitsRequest(len(rows) - 1, self.params.sampling.key(len(self.tokens))))
+            )
+        return Segment(pages, rows, logits_requests, self.params.sampling, self.params.top)
 
-    def take(self, segment: Segment, readout: Readout) -> None:
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
         self.cached += len(segment.rows)
-        for read, pick in zip(segment.reads, readout.picks, strict=True):
-            assert pick is not None
-            if read.score is None:
-                self.settle(pick)
+        for wanted, sample in zip(segment.logits_requests, output.samples, strict=True):
+            assert sample is not None
+            if wanted.score is None:
+                self.settle(sample)
                 self._end_step()
             else:
-                self.prompt_picks.append(pick)
+                self.prompt_scores.append(sample)
 
     def _end_step(self) -> None:
         self._picked_at = self.cached

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from unmask.frontend.runtime import Runtime
 
-MOST_CONTEXT = 2048  # tokens. Somebody is waiting at a keyboard, and what is further off seldom helps
+MAX_CONTEXT = 2048  # tokens. Somebody is waiting at a keyboard, and what is further off seldom helps
 DROPPED = "Far context was left out: the model read only what is nearest to the edit."
 
 _SLACK = 8  # a text that has been cut may take a few more tokens than it did inside the whole

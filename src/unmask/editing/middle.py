@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from unmask.constraints.formats import format_of, literal
 from unmask.constraints.grammar import Grammar
 from unmask.editing import defaults
-from unmask.editing.context import DROPPED, MOST_CONTEXT, nearest, newline_of, opening, question, unix
+from unmask.editing.context import DROPPED, MAX_CONTEXT, nearest, newline_of, opening, question, unix
 from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of
 from unmask.editing.rejoin import Rejoin
 from unmask.errors import RequestError
@@ -17,7 +17,7 @@ from unmask.loading.tokenizer import Tokenizer
 from unmask.reply import Start
 from unmask.request import Settings
 
-_MOST_AROUND_A_GAP = 1024  # tokens; every pass runs them all
+_MAX_AROUND_A_GAP = 1024  # tokens; every pass runs them all
 
 
 def complete(runtime: Runtime, prompt: str | Sequence[int], suffix: str | None, settings: Settings) -> Start:
@@ -69,9 +69,9 @@ def _left_to_right(
 def _room(runtime: Runtime, settings: Settings) -> int:
     """For the prefix and the suffix together."""
     if blanks.can_fill(runtime):
-        return min(_MOST_AROUND_A_GAP, runtime.context - blanks.GAP_ROOM - 1)
+        return min(_MAX_AROUND_A_GAP, runtime.context - blanks.GAP_ROOM - 1)
     answer = min(settings.max_tokens or runtime.context, runtime.context // 4)
-    return min(MOST_CONTEXT, runtime.context - answer - len(_unmarked(runtime, "", ".")))
+    return min(MAX_CONTEXT, runtime.context - answer - len(_unmarked(runtime, "", ".")))
 
 
 def _ids(tokenizer: Tokenizer, markers: Sequence[str]) -> list[int | None]:

@@ -15,9 +15,9 @@ from unmask.frontend.runtime import Runtime
 from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Timings, Usage, Wake
 from unmask.request import Settings, StructuredOutputs
 
-MOST_CHARACTERS = 4 << 20
-MOST_LINES = 100_000
-MOST_QUESTIONS = 16
+MAX_CHARACTERS = 4 << 20
+MAX_LINES = 100_000
+MAX_QUESTIONS = 16
 
 _QUOTED = 400  # characters of each side
 _YES, _NO = " yes", " no"
@@ -40,12 +40,12 @@ def apply(runtime: Runtime, asked: Update, settings: Settings) -> Start:
     settings, warnings = defaults.without_spoilers(settings, "logprobs", "top_logprobs")
     runtime.choose(settings.decoding)  # refuses a wrong one, whether or not the model is asked
     for name, text in (("file", asked.original), ("update", asked.update)):
-        if len(text) > MOST_CHARACTERS or max(text.count("\n"), text.count("\r")) > MOST_LINES:
-            message = f"The {name} is over {MOST_LINES:,} lines or {MOST_CHARACTERS >> 20} MB; send a part of it."
+        if len(text) > MAX_CHARACTERS or max(text.count("\n"), text.count("\r")) > MAX_LINES:
+            message = f"The {name} is over {MAX_LINES:,} lines or {MAX_CHARACTERS >> 20} MB; send a part of it."
             raise RequestError(message, "messages")
     merged = merge(asked.original, asked.update)
     questions = {
-        doubt: start for doubt in merged.doubts[:MOST_QUESTIONS] if (start := _question(runtime, doubt, settings))
+        doubt: start for doubt in merged.doubts[:MAX_QUESTIONS] if (start := _question(runtime, doubt, settings))
     }
     read = len(runtime.tokenizer.encode_text(asked.original)) + len(runtime.tokenizer.encode_text(asked.update))
     parts = [runtime.tokenizer.encode_text(part if isinstance(part, str) else part.text) for part in merged.pieces]

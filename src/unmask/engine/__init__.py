@@ -1,6 +1,6 @@
 """The step loop, with its scheduler and its pages of KV cache."""
 
 from unmask.engine.loop import Engine, Load
-from unmask.engine.request import Job, Listener
+from unmask.engine.request import Listener, Request
 
-__all__ = ["Engine", "Job", "Listener", "Load"]
+__all__ = ["Engine", "Listener", "Load", "Request"]

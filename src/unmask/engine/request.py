@@ -15,14 +15,14 @@ class Listener(Protocol):
         """Says that the decoder's draft for the next pass stands."""
 
     def settled(self, tokens: Sequence[Settled]) -> bool:
-        """Takes newly settled tokens. True ends the job."""
+        """Takes newly settled tokens. True ends the request."""
 
-    def ended(self, job: "Job", error: BaseException | None) -> None:
-        """Called once, after the job's pages are released."""
+    def ended(self, request: "Request", error: BaseException | None) -> None:
+        """Called once, after the request's pages are released."""
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class Request:
     decoder: Decoder
     listener: Listener
     reusable: int  # how many prompt tokens may come from the prefix cache
@@ -31,8 +31,8 @@ class Job:
     reused: int = 0
     reported: int = 0  # tokens that the listener has had
     passes: int = 0  # since the prompt was read
-    to_read: int | None = None  # the scheduler's estimate, while it waits
+    to_prefill: int | None = None  # the scheduler's estimate, while it waits
     last_turn: int = 0
     submitted_at: float = field(default_factory=time.perf_counter)
     started_at: float | None = None
-    prompt_read_at: float | None = None
+    prefilled_at: float | None = None

@@ -1,4 +1,4 @@
-"""Decides which jobs take part in a pass, and with how many rows."""
+"""Decides which requests take part in a pass, and with how many rows."""
 
 import functools
 import math
@@ -9,16 +9,16 @@ from unmask.backends.cost import PassCost
 from unmask.backends.interface import pages_for
 from unmask.decoding.decoder import Budget
 from unmask.engine.pages import PagePool
-from unmask.engine.request import Job
+from unmask.engine.request import Request
 
-MOST_RUNNING = 64
-MOST_DRAFT_ROWS = 32
+MAX_RUNNING = 64
+MAX_DRAFT_ROWS = 32
 
 # The time that a pass may give to each kind of work, in sweeps over the weights. Rows would be the wrong measure:
 # one costs ten times as much late in a long prompt, and a hundredth on a GPU.
-READING_ALONE = 16
-READING_BESIDE_ANSWERS = 8  # less, so that other people's streams keep moving
-ANSWERING = 64
+PREFILL_ALONE = 16
+PREFILL_BESIDE_DECODE = 8  # less, so that other people's streams keep moving
+DECODE = 64
 
 _MANY_ROWS = 4096  # enough that arithmetic is all the cost
 
@@ -26,132 +26,139 @@ _MANY_ROWS = 4096  # enough that arithmetic is all the cost
 class Scheduler:
     """First come, first served, but that a short prompt does not wait for a long one to be read.
 
-    When pages run out, the youngest job gives its up and is recomputed later.
+    When pages run out, the youngest request gives its up and is recomputed later.
     """
 
     def __init__(self, pool: PagePool, cost: PassCost) -> None:
         self._pool = pool
         self._cost = cost
         self._turn = 0
-        self.waiting: deque[Job] = deque()
-        self.running: list[Job] = []
+        self.waiting: deque[Request] = deque()
+        self.running: list[Request] = []
         self.preemptions = 0
 
-    def schedule(self) -> list[tuple[Job, Budget]]:
-        """If it leaves nothing running, the first waiting job can never fit."""
+    def schedule(self) -> list[tuple[Request, Budget]]:
+        """If it leaves nothing running, the first waiting request can never fit."""
         self._reserve_pages()
-        allowance = READING_ALONE if all(job.decoder.unread for job in self.running) else READING_BESIDE_ANSWERS
-        while (job := self._next_in(allowance)) and self._admit(job):
+        allowance = (
+            PREFILL_ALONE if all(request.decoder.prefill_left for request in self.running) else PREFILL_BESIDE_DECODE
+        )
+        while (request := self._next_in(allowance)) and self._admit(request):
             pass
 
         slices, answering = self._slices(allowance), self._whose_turn()
         sequences, prompt_rows = len(answering) + len(slices), sum(slices.values())
-        context = sum(job.decoder.cached for job in (*answering, *slices)) // max(sequences, 1)
-        least_rows = sum(answering.values())
+        context = sum(request.decoder.cached for request in (*answering, *slices)) // max(sequences, 1)
+        min_rows = sum(answering.values())
         # Prompts use up the rows that are free. But they must be read however few passes the answers take, so
         # counting their time would make drafts look cheap.
-        reading = self._cost(prompt_rows + least_rows, context, sequences) - self._cost(least_rows, context, sequences)
+        reading = self._cost(prompt_rows + min_rows, context, sequences) - self._cost(min_rows, context, sequences)
 
         @functools.cache
         def pass_time(rows_each: int) -> float:
-            return self._cost(prompt_rows + least_rows + len(answering) * (rows_each - 1), context, sequences) - reading
+            return self._cost(prompt_rows + min_rows + len(answering) * (rows_each - 1), context, sequences) - reading
 
-        rows_for = dict.fromkeys(answering, MOST_DRAFT_ROWS) | slices
-        return [(job, Budget(rows, pass_time)) for job, rows in rows_for.items()]
+        rows_for = dict.fromkeys(answering, MAX_DRAFT_ROWS) | slices
+        return [(request, Budget(rows, pass_time)) for request, rows in rows_for.items()]
 
-    def remember(self, job: Job) -> None:
-        """Offers what the job has cached to later ones."""
-        if (decoder := job.decoder).cache_kind:
-            self._pool.remember(decoder.cache_kind, decoder.cache_keys[: decoder.cached + 1], job.pages)
+    def remember(self, request: Request) -> None:
+        """Offers what the request has cached to later ones."""
+        if (decoder := request.decoder).cache_kind:
+            self._pool.remember(decoder.cache_kind, decoder.cache_keys[: decoder.cached + 1], request.pages)
 
-    def retire(self, job: Job, sound: bool = True) -> None:
-        """Takes a job out, wherever it is. The cache of one that failed is not `sound`, and is not reused."""
-        (self.running if job in self.running else self.waiting).remove(job)
-        if sound and job.pages:
-            self.remember(job)
-        self._pool.release(job.pages)
+    def retire(self, request: Request, sound: bool = True) -> None:
+        """Takes a request out, wherever it is. The cache of one that failed is not `sound`, and is not reused."""
+        (self.running if request in self.running else self.waiting).remove(request)
+        if sound and request.pages:
+            self.remember(request)
+        self._pool.release(request.pages)
 
     def _reserve_pages(self) -> None:
-        for job in self.running:
-            while job in self.running and not self._pool.grow(job.pages, _pages_needed(job)):
+        for request in self.running:
+            while request in self.running and not self._pool.grow(request.pages, _pages_needed(request)):
                 youngest = self.running[-1]
                 self.retire(youngest)
-                youngest.decoder.cached, youngest.to_read = 0, None
+                youngest.decoder.cached, youngest.to_prefill = 0, None
                 self.waiting.appendleft(youngest)
                 self.preemptions += 1
 
-    def _next_in(self, allowance: float) -> Job | None:
-        """A job is admitted only when its reading can begin, so that it finds the prefixes of those before it."""
-        if not self.waiting or len(self.running) >= MOST_RUNNING:
+    def _next_in(self, allowance: float) -> Request | None:
+        """A request is admitted only when its reading can begin, so that it finds the prefixes of those before it."""
+        if not self.waiting or len(self.running) >= MAX_RUNNING:
             return None
-        readers = self._readers()
-        if sum(job.decoder.unread * self._row_time(job.decoder.cached) for job in readers) < allowance:
+        prefilling = self._prefilling()
+        if (
+            sum(request.decoder.prefill_left * self._row_time(request.decoder.cached) for request in prefilling)
+            < allowance
+        ):
             return self.waiting[0]
         # One that has the same long prompt as a reader is not short, so it still waits, and reads only the end.
-        short = min(job.decoder.unread for job in readers) / 2
-        return next((job for job in self.waiting if self._to_read(job) < short), None)
+        short = min(request.decoder.prefill_left for request in prefilling) / 2
+        return next((request for request in self.waiting if self._to_prefill(request) < short), None)
 
-    def _to_read(self, job: Job) -> int:
-        if job.to_read is None:
-            kind = job.decoder.cache_kind
-            job.to_read = len(job.decoder.tokens) - (self._pool.known(kind, _reusable(job)) if kind else 0)
-        return job.to_read
+    def _to_prefill(self, request: Request) -> int:
+        if request.to_prefill is None:
+            kind = request.decoder.cache_kind
+            request.to_prefill = len(request.decoder.tokens) - (
+                self._pool.known(kind, _reusable(request)) if kind else 0
+            )
+        return request.to_prefill
 
-    def _admit(self, job: Job) -> bool:
-        decoder = job.decoder
+    def _admit(self, request: Request) -> bool:
+        decoder = request.decoder
         if decoder.cache_kind:
-            for reader in self._readers():
+            for reader in self._prefilling():
                 self.remember(reader)
-            decoder.cached = self._pool.reuse(decoder.cache_kind, _reusable(job), job.pages)
-        # A spare page for each running job keeps a newcomer from being turned out again at once.
-        if _pages_needed(job) - len(job.pages) + len(self.running) > self._pool.available:
-            self._pool.release(job.pages)
+            decoder.cached = self._pool.reuse(decoder.cache_kind, _reusable(request), request.pages)
+        # A spare page for each running request keeps a newcomer from being turned out again at once.
+        if _pages_needed(request) - len(request.pages) + len(self.running) > self._pool.available:
+            self._pool.release(request.pages)
             decoder.cached = 0
             return False
-        self._pool.grow(job.pages, _pages_needed(job))
-        if job.started_at is None:
-            job.started_at, job.reused = time.perf_counter(), decoder.cached
-        self.waiting.remove(job)
-        self.running.append(job)
+        self._pool.grow(request.pages, _pages_needed(request))
+        if request.started_at is None:
+            request.started_at, request.reused = time.perf_counter(), decoder.cached
+        self.waiting.remove(request)
+        self.running.append(request)
         return True
 
-    def _slices(self, allowance: float) -> dict[Job, int]:
+    def _slices(self, allowance: float) -> dict[Request, int]:
         """Half of the reading time is the oldest prompt's, and the rest goes to the shortest first."""
-        readers, slices, left = self._readers(), dict[Job, int](), allowance
-        claims = [(job, allowance / 2) for job in readers[:1]]
-        claims += [(job, 0) for job in sorted(readers, key=lambda job: job.decoder.unread)]
-        for job, kept_back in claims:
-            row_time, had = self._row_time(job.decoder.cached), slices.get(job, 0)
-            if (rows := min(job.decoder.unread - had, math.floor((left - kept_back) / row_time + 0.5))) > 0:
-                slices[job] = had + rows
+        prefilling, slices, left = self._prefilling(), dict[Request, int](), allowance
+        claims = [(request, allowance / 2) for request in prefilling[:1]]
+        claims += [(request, 0) for request in sorted(prefilling, key=lambda request: request.decoder.prefill_left)]
+        for request, kept_back in claims:
+            row_time, had = self._row_time(request.decoder.cached), slices.get(request, 0)
+            if (rows := min(request.decoder.prefill_left - had, math.floor((left - kept_back) / row_time + 0.5))) > 0:
+                slices[request] = had + rows
                 left -= rows * row_time
         return slices
 
-    def _whose_turn(self) -> dict[Job, int]:
-        """The jobs that answer in this pass, and their least rows. Steps of a whole canvas have to take turns."""
+    def _whose_turn(self) -> dict[Request, int]:
+        """The requests that answer in this pass, and their least rows. Steps of a whole canvas have to take turns."""
         self._turn += 1
-        chosen, room = dict[Job, int](), ANSWERING / self._row_time(0)
-        for job in sorted(self.running, key=lambda job: job.last_turn):
-            if not job.decoder.unread:
-                rows = job.decoder.least_rows
+        chosen, room = dict[Request, int](), DECODE / self._row_time(0)
+        for request in sorted(self.running, key=lambda request: request.last_turn):
+            if not request.decoder.prefill_left:
+                rows = request.decoder.min_rows
                 if (room := room - rows) < 0 and chosen:
                     break
-                chosen[job], job.last_turn = rows, self._turn
+                chosen[request], request.last_turn = rows, self._turn
         return chosen
 
-    def _readers(self) -> list[Job]:
-        return [job for job in self.running if job.decoder.unread]
+    def _prefilling(self) -> list[Request]:
+        return [request for request in self.running if request.decoder.prefill_left]
 
     def _row_time(self, context: int) -> float:
         """At most one sweep, so that there are always enough rows to make a pass worth its overhead."""
         return min(1.0, self._cost(_MANY_ROWS, context) / _MANY_ROWS)
 
 
-def _reusable(job: Job) -> list[int]:
-    """At least one token is left to read, and a job that was turned out never counts as answering."""
-    decoder = job.decoder
-    return list(decoder.cache_keys[: min(job.reusable + 1, len(decoder.tokens) - (job.started_at is not None))])
+def _reusable(request: Request) -> list[int]:
+    """At least one token is left to read, and a request that was turned out never counts as answering."""
+    decoder = request.decoder
+    return list(decoder.cache_keys[: min(request.reusable + 1, len(decoder.tokens) - (request.started_at is not None))])
 
 
-def _pages_needed(job: Job) -> int:
-    return pages_for(job.decoder.slots_needed(MOST_DRAFT_ROWS))
+def _pages_needed(request: Request) -> int:
+    return pages_for(request.decoder.slots_needed(MAX_DRAFT_ROWS))

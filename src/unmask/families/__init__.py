@@ -20,9 +20,9 @@ from unmask.families import (
 )
 from unmask.families.config import Config
 from unmask.families.layout import Layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
-Family = Callable[[Source], Layout]
+Family = Callable[[ModelFiles], Layout]
 
 # Keyed by `architectures`: other networks, such as classifiers and drafters, borrow a family's `model_type`.
 FAMILIES: dict[str, Family] = {
@@ -66,7 +66,7 @@ def family_of(config: Config) -> Family:
     return FAMILIES[name]
 
 
-def read_layout(source: Source) -> Layout:
+def read_layout(source: ModelFiles) -> Layout:
     layout = family_of(source.config)(source)
     if source.variant and not layout.variant:
         raise UnmaskError(f"{source.name} has no variants; leave --variant out.")

@@ -8,12 +8,12 @@ from dataclasses import replace
 from unmask.families import qwen2, qwen3
 from unmask.families.architecture import Diffusion
 from unmask.families.layout import Layout, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 PARENTS = {"A2DQwen2LMHeadModel": qwen2.architecture, "A2DQwen3LMHeadModel": qwen3.architecture}
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     config, variant, mask = source.config, source.choose_variant("mdlm", "bd3lm"), source.mask("<|mask|>")
     diffusion = Diffusion(variant, "full", mask) if variant == "mdlm" else Diffusion(variant, "blocks", mask, block=32)
     return replace(

@@ -1,13 +1,13 @@
 """DiffusionGemma: a mixture of experts that sees images and refines a canvas of random tokens, on transformers."""
 
 from unmask.families.architecture import Architecture, Diffusion, Experts, Rope
-from unmask.families.layout import LONGEST_BLOCK, MOST_LAYERS, Layout
-from unmask.families.source import Source
+from unmask.families.layout import LONGEST_BLOCK, MAX_LAYERS, Layout
+from unmask.families.source import ModelFiles
 
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     text = source.config.section("text_config")
     text.expect("use_bidirectional_attention", None, "vision")  # else finished text could not be cached
     block = source.config.size("canvas_length", 256, most=LONGEST_BLOCK)
@@ -15,7 +15,7 @@ def layout(source: Source) -> Layout:
     architecture = Architecture(
         vocabulary=text.size("vocab_size"),
         hidden=text.size("hidden_size"),
-        layers=text.size("num_hidden_layers", most=MOST_LAYERS),
+        layers=text.size("num_hidden_layers", most=MAX_LAYERS),
         heads=text.size("num_attention_heads"),
         kv_heads=text.size("num_key_value_heads"),
         head_dim=text.size("head_dim", 256),
@@ -40,7 +40,7 @@ def layout(source: Source) -> Layout:
     return Layout(architecture, end_tokens=[text.get("eos_token_id", 1), *source.tokens.find("<turn|>")])
 
 
-def _sampler(source: Source) -> dict[str, float]:
+def _sampler(source: ModelFiles) -> dict[str, float]:
     """What the checkpoint's generation config says of its sampler."""
     config = source.file("generation_config.json")
     sampler = config.section("sampler_config")

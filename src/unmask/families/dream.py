@@ -5,13 +5,13 @@ from dataclasses import replace
 from unmask.families import qwen2
 from unmask.families.architecture import Diffusion
 from unmask.families.layout import Layout, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 _PARENTS_CONTEXT = 131072  # a config that says this was never updated
 _TRAINED_CONTEXT = 2048
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     source.config.expect("use_mrope", False)
     parent = qwen2.architecture(source.config)
     architecture = replace(

@@ -5,10 +5,10 @@ from dataclasses import replace
 from unmask.families import qwen2
 from unmask.families.architecture import Diffusion
 from unmask.families.layout import LONGEST_BLOCK, Layout, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     mask, block = source.mask("|<MASK>|", otherwise=151665), source.config.size("bd_size", 32, most=LONGEST_BLOCK)
     diffusion = Diffusion("fast-dllm-v2", "blocks", mask, block, shifted=True)
     return usual_layout(source.config, replace(qwen2.architecture(source.config), diffusion=diffusion))

@@ -8,7 +8,7 @@ from unmask.families.architecture import Architecture
 from unmask.families.config import Config
 from unmask.families.rope import read_rope
 
-MOST_LAYERS = 1024
+MAX_LAYERS = 1024
 LONGEST_BLOCK = 1024
 _LARGEST_HEAD = 4096
 
@@ -27,7 +27,7 @@ _LAYER_MODULES = {
 }
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where a checkpoint keeps one of `Architecture.shapes()`."""
 
     stored: str
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 @dataclass(frozen=True)
 class Layout:
     architecture: Architecture
-    places: Mapping[str, Place] = field(default_factory=dict)
+    locations: Mapping[str, Location] = field(default_factory=dict)
     unused: frozenset[str] = frozenset()  # tensors that a checkpoint may hold beside those
     further_files: Sequence[str] = ()  # of tensors, beside the model's own
     end_tokens: Sequence[int] = ()  # beyond those that its files declare
@@ -67,7 +67,7 @@ def usual_architecture(
     config.expect("hidden_act", "silu", "swish")
     config.expect("use_sliding_window", False)
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
-    layers, kv_heads = config.size("num_hidden_layers", most=MOST_LAYERS), config.size("num_key_value_heads", heads)
+    layers, kv_heads = config.size("num_hidden_layers", most=MAX_LAYERS), config.size("num_key_value_heads", heads)
     head_dim = config.size("head_dim", hidden // heads, most=_LARGEST_HEAD)
     if heads % kv_heads:
         raise config.wrong("num_key_value_heads", "a divisor of the number of heads")
@@ -94,16 +94,16 @@ def usual_architecture(
 def usual_layout(config: Config, architecture: Architecture, names: Names = Names()) -> Layout:
     """Modules that `names` gives the same name are fused, in the order of `Architecture.layer_shapes()`."""
     table, head = (architecture.vocabulary, architecture.hidden), f"{names.head}.weight"
-    places = {
-        "embed.weight": Place(f"{names.embedding}.weight", table),
-        "norm.weight": Place(f"{names.norm}.weight", (architecture.hidden,)),
-        "head.weight": Place(f"{names.embedding}.weight" if config.get("tie_word_embeddings") else head, table),
+    locations = {
+        "embed.weight": Location(f"{names.embedding}.weight", table),
+        "norm.weight": Location(f"{names.norm}.weight", (architecture.hidden,)),
+        "head.weight": Location(f"{names.embedding}.weight" if config.get("tie_word_embeddings") else head, table),
     }
     rows: dict[str, int] = {}
     for layer in range(architecture.layers):
         for tensor, shape in architecture.layer_shapes(layer).items():
             stored = names.of(layer, tensor)
-            places[f"layers.{layer}.{tensor}"] = Place(stored, shape, rows.get(stored, 0))
+            locations[f"layers.{layer}.{tensor}"] = Location(stored, shape, rows.get(stored, 0))
             rows[stored] = rows.get(stored, 0) + shape[0]
     old_buffers = (f"{names.layers}.{layer}.self_attn.rotary_emb.inv_freq" for layer in range(architecture.layers))
-    return Layout(architecture, places, frozenset({head, *old_buffers}))
+    return Layout(architecture, locations, frozenset({head, *old_buffers}))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from unmask.families.architecture import Diffusion
 from unmask.families.layout import Layout, Names, usual_architecture, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 _KEYS = {
     "hidden_size": "d_model",
@@ -43,7 +43,7 @@ _OFF = (
 )
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     config = source.config.spelt(**_KEYS).with_defaults(
         **_ASSUMED, rms_norm_eps=1e-5, weight_tying=True, embedding_size=source.config.get("vocab_size")
     )

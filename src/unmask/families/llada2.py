@@ -5,9 +5,9 @@ from dataclasses import replace
 from unmask.families.architecture import Diffusion, Experts
 from unmask.families.config import Config
 from unmask.families.layout import LONGEST_BLOCK, Layout, Names, usual_architecture, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
-_MOST_EXPERTS = 1 << 16  # in all the layers together
+_MAX_EXPERTS = 1 << 16  # in all the layers together
 _ASSUMED = {"use_qk_norm": True, "use_bias": True, "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5}
 _REQUIRED = {
     "score_function": "sigmoid",
@@ -27,7 +27,7 @@ _MODULES = {
 }
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     config, variant = source.config.with_defaults(**_ASSUMED), source.choose_variant("2.0", "2.1", otherwise="2.0")
     for key, value in _REQUIRED.items():
         config.expect(key, value)
@@ -56,7 +56,7 @@ def layout(source: Source) -> Layout:
 
 
 def _experts(config: Config, layers: int) -> Experts:
-    count, width = config.size("num_experts", most=_MOST_EXPERTS // layers), config.size("moe_intermediate_size")
+    count, width = config.size("num_experts", most=_MAX_EXPERTS // layers), config.size("moe_intermediate_size")
     groups = config.size("n_group", 8, most=count // 2)
     if count % groups:
         raise config.wrong("n_group", "a divisor of num_experts")

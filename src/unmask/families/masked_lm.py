@@ -2,8 +2,8 @@
 
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture, Diffusion, Rope
-from unmask.families.layout import MOST_LAYERS, Layout
-from unmask.families.source import Source
+from unmask.families.layout import MAX_LAYERS, Layout
+from unmask.families.source import ModelFiles
 
 CLASSES = ("BertForMaskedLM", "DistilBertForMaskedLM", "RobertaForMaskedLM", "XLMRobertaForMaskedLM")
 
@@ -15,7 +15,7 @@ _DISTILBERT_KEYS = {
 }
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     name = source.config.architecture
     config = source.config.spelt(**_DISTILBERT_KEYS) if name.startswith("Distil") else source.config
     config.expect("is_decoder", False)
@@ -29,7 +29,7 @@ def layout(source: Source) -> Layout:
     architecture = Architecture(
         vocabulary=config.size("vocab_size"),
         hidden=hidden,
-        layers=config.size("num_hidden_layers", most=MOST_LAYERS),
+        layers=config.size("num_hidden_layers", most=MAX_LAYERS),
         heads=heads,
         kv_heads=heads,
         head_dim=max(hidden // heads, 1),

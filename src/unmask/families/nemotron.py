@@ -8,7 +8,7 @@ from unmask.families.architecture import Adapter, Diffusion, QueryScaling
 from unmask.families.config import Config
 from unmask.families.layout import LONGEST_BLOCK, Layout, Names, usual_layout
 from unmask.families.rope import rope_section
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 ADAPTER_CONFIG = "linear_spec_lora/adapter_config.json"
 _ADAPTER_WEIGHTS = "linear_spec_lora/adapter_model.safetensors"
@@ -30,7 +30,7 @@ _NAMES = _Names(
 )
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     config = source.config.with_defaults(head_dim=128, rms_norm_eps=1e-5, rope_theta=1e6)
     config.expect("dlm_paradigm", "bidirectional")
     config.expect("sliding_window", None)

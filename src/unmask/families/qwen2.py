@@ -3,12 +3,12 @@
 from unmask.families.architecture import Architecture
 from unmask.families.config import Config
 from unmask.families.layout import Layout, usual_architecture, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 
 def architecture(config: Config) -> Architecture:
     return usual_architecture(config, biased=["q", "k", "v"])
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     return usual_layout(source.config, architecture(source.config))

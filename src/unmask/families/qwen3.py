@@ -3,7 +3,7 @@
 from unmask.families.architecture import Architecture
 from unmask.families.config import Config
 from unmask.families.layout import Layout, usual_architecture, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 
 def architecture(config: Config) -> Architecture:
@@ -11,5 +11,5 @@ def architecture(config: Config) -> Architecture:
     return usual_architecture(config.with_defaults(head_dim=128), biased=biased, qk_norm=True)
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     return usual_layout(source.config, architecture(source.config))

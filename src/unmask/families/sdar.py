@@ -6,10 +6,10 @@ from dataclasses import replace
 from unmask.families import qwen3
 from unmask.families.architecture import Diffusion
 from unmask.families.layout import LONGEST_BLOCK, Layout, usual_layout
-from unmask.families.source import Source
+from unmask.families.source import ModelFiles
 
 
-def layout(source: Source) -> Layout:
+def layout(source: ModelFiles) -> Layout:
     # Published configs may omit the block length. Where it is not 4, the name says so: SDAR-8B-Chat-b32.
     named = re.search(r"-b(8|16|32|64)$", source.name.lower())
     block = source.config.size("block_size", int(named[1]) if named else 4, most=LONGEST_BLOCK)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from unmask.errors import UnmaskError
 from unmask.families.config import Config
-from unmask.families.tokenizer_files import Vocabulary, optional_json
+from unmask.families.tokenizer_files import TokenizerFiles, optional_json
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     name: str
     folder: Path
     config: Config
-    tokens: Vocabulary
+    tokens: TokenizerFiles
     variant: str | None
 
     def file(self, name: str) -> Config:

@@ -22,7 +22,7 @@ def optional_json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
-class Vocabulary:
+class TokenizerFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._path = folder / "tokenizer.json"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Discriminator, Field, Tag, field_validator, model_validator
 
-from unmask.decoding.decoder import Task
+from unmask.decoding.decoder import GenerationParams
 from unmask.decoding.diffusion.gaps import Cell, Gap, GapDecoder, State
 from unmask.decoding.diffusion.settings import parts_for, refusal
 from unmask.errors import RequestError
@@ -19,7 +19,7 @@ from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Wake
 from unmask.request import Fields, Settings, Text, at_most
 from unmask.text.stream import Detokeniser
 
-MOST_BLANKS = 64
+MAX_BLANKS = 64
 _BLANK_TOKENS = 8  # at most, unless the request says otherwise
 _GAP_TOKENS = 64
 GAP_ROOM = _GAP_TOKENS + 4  # with the tokens that open and close a text
@@ -52,7 +52,7 @@ _Part = Annotated[
 class Fill(Settings):
     """Here `max_tokens` is for each blank."""
 
-    text: list[_Part] = Field(max_length=16 * MOST_BLANKS, fail_fast=True)
+    text: list[_Part] = Field(max_length=16 * MAX_BLANKS, fail_fast=True)
     temperature: float = Field(default=0, ge=0, le=2)
 
     @field_validator("text", mode="before")
@@ -60,13 +60,13 @@ class Fill(Settings):
     def _split(cls, text: Any) -> Any:
         if not isinstance(text, str):
             return text
-        return [part for given in _UNDERSCORES.split(text, MOST_BLANKS + 1) for part in (given, Blank())][:-1]
+        return [part for given in _UNDERSCORES.split(text, MAX_BLANKS + 1) for part in (given, Blank())][:-1]
 
     @field_validator("text")
     @classmethod
     def _has_blanks(cls, parts: list[str | Blank]) -> list[str | Blank]:
-        if not 1 <= sum(isinstance(part, Blank) for part in parts) <= MOST_BLANKS:
-            raise ValueError(f"it needs from 1 to {MOST_BLANKS} blanks, each written ___")
+        if not 1 <= sum(isinstance(part, Blank) for part in parts) <= MAX_BLANKS:
+            raise ValueError(f"it needs from 1 to {MAX_BLANKS} blanks, each written ___")
         return parts
 
 
@@ -157,8 +157,8 @@ class _Text:
             raise refusal("canvas_length", "does not apply, since the text is the canvas; leave it out")
         banned = runtime.tokenizer.control_tokens | runtime.tokenizer.end_tokens
 
-        def decoder(task: Task) -> GapDecoder:
-            return GapDecoder(task, self._model, parts, self._before, self._gaps, banned)
+        def decoder(params: GenerationParams) -> GapDecoder:
+            return GapDecoder(params, self._model, parts, self._before, self._gaps, banned)
 
         # The prompt is all that is given, ordered so that the answer follows on from it.
         prompt = [token for gap in self._gaps for token in gap.after] + self._before
@@ -200,7 +200,7 @@ class _Filling:
 
     def drain(self) -> tuple[Chunk, Reply | None]:
         chunk, reply = self._generation.drain()
-        decoder = self._generation.job.decoder
+        decoder = self._generation.request.decoder
         assert isinstance(decoder, GapDecoder)
         state = decoder.state
         parts = list(self._text.places(state))

@@ -102,7 +102,7 @@ class _Summarised:
 
     def drain(self) -> tuple[Chunk, Reply | None]:
         chunk, reply = self._answer.drain()
-        if reply is None or not self._answer.thoughts or self._answer.job.cancelled:
+        if reply is None or not self._answer.thoughts or self._answer.request.cancelled:
             return chunk, reply
         self._summary = self._summary or self._summarise()
         summary = self._summary.drain()[1]

@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from unmask.backends.interface import Pick
+from unmask.backends.interface import SampledToken
 from unmask.decoding.decoder import Decoder, Settled
-from unmask.engine import Job
+from unmask.engine import Request
 from unmask.frontend.frames import Frames
 from unmask.frontend.transcript import Transcript
 from unmask.reply import Chunk, FinishReason, Logprob, Reply, Timings, ToolCall, Usage, Wake
@@ -33,12 +33,12 @@ class Generation:
         warning: str | None = None,
     ) -> None:
         """The text begins with `opening`. With `bytes_of`, which spells a token, the reply has log-probabilities."""
-        self._task = task = decoder.task
-        self.job = Job(decoder, self, reusable=len(task.prompt) if reuse and not task.score_prompt else 0)
+        self._params = params = decoder.params
+        self.request = Request(decoder, self, reusable=len(params.prompt) if reuse and not params.score_prompt else 0)
         self._transcript = transcript
         self._wake = wake
         self._bytes_of = bytes_of
-        self._frames = Frames(task.max_tokens, opening) if diffusing else None
+        self._frames = Frames(params.max_tokens, opening) if diffusing else None
         self._warning = warning
         self._lock = threading.Lock()
         self.thoughts: list[int] = []
@@ -51,7 +51,7 @@ class Generation:
         self._outcome: Reply | BaseException | None = None
 
     def cancel(self) -> None:
-        self.job.cancelled = True
+        self.request.cancelled = True
 
     def drain(self) -> tuple[Chunk, Reply | None]:
         with self._lock:
@@ -71,29 +71,29 @@ class Generation:
             return chunk, reply
 
     def planned(self) -> None:
-        if self._frames and self.job.prompt_read_at is not None:
-            decoder = self.job.decoder
+        if self._frames and self.request.prefilled_at is not None:
+            decoder = self.request.decoder
             with self._lock:
-                self._frames.drafted([] if decoder.guide.thinking else decoder.draft(), self.job.passes)
+                self._frames.drafted([] if decoder.constraint.thinking else decoder.draft(), self.request.passes)
             self._wake(False)
 
     def settled(self, tokens: Sequence[Settled]) -> bool:
         with self._lock:
             self._score_prompt()
             # One token at a time, so that where a block happens to end changes nothing.
-            for token, pick, part in tokens:
+            for token, sample, part in tokens:
                 self._tokens.append(token)
                 if part == "reasoning":
                     self.thoughts.append(token)
                 elif part == "answer":
-                    self._write(*self._transcript.add(token), pick)
+                    self._write(*self._transcript.add(token), sample)
                 if self._transcript.stopped:
                     break
         if not self._frames:  # else the next draft follows at once
             self._wake(False)
         return self._transcript.stopped
 
-    def ended(self, job: Job, error: BaseException | None) -> None:
+    def ended(self, request: Request, error: BaseException | None) -> None:
         with self._lock:
             try:
                 self._outcome = error or self._reply()
@@ -101,18 +101,20 @@ class Generation:
                 self._outcome = failure
         self._wake(True)
 
-    def _write(self, text: str, pieces: Sequence[CallPiece], pick: Pick | None) -> None:
+    def _write(self, text: str, pieces: Sequence[CallPiece], sample: SampledToken | None) -> None:
         self._texts.append(text)
         self._calls += [ToolCall(*piece) for piece in pieces]
-        if pick and self._bytes_of:
-            self._logprobs.append(self._logprob(pick.token, pick.logprob, pick.top))
-        if self._frames and (pick or text):
-            self._frames.settled(text, pick and pick.token, pick and math.exp(pick.logprob), self.job.passes)
+        if sample and self._bytes_of:
+            self._logprobs.append(self._logprob(sample.token, sample.logprob, sample.top))
+        if self._frames and (sample or text):
+            self._frames.settled(
+                text, sample and sample.token, sample and math.exp(sample.logprob), self.request.passes
+            )
 
     def _score_prompt(self) -> None:
-        if self._task.score_prompt and not self._prompt_logprobs:
-            first, *rest = self._task.prompt
-            scored = zip(rest, self.job.decoder.prompt_picks, strict=False)
+        if self._params.score_prompt and not self._prompt_logprobs:
+            first, *rest = self._params.prompt
+            scored = zip(rest, self.request.decoder.prompt_scores, strict=False)
             self._prompt_logprobs = [
                 self._logprob(first, None),
                 *(self._logprob(t, p.scored, p.top) for t, p in scored),
@@ -124,21 +126,21 @@ class Generation:
         return Logprob(token, self._bytes_of(token), logprob, likeliest)
 
     def _reply(self) -> Reply:
-        job, now = self.job, time.perf_counter()
+        request, now = self.request, time.perf_counter()
         self._score_prompt()
-        self._write(*self._transcript.finish(whole=job.decoder.guide.finished), None)
+        self._write(*self._transcript.finish(whole=request.decoder.constraint.finished), None)
         calls = _joined(self._calls)
-        reason: FinishReason = "length" if job.decoder.done else "cancelled"
-        if self._transcript.stopped or job.decoder.guide.finished:
+        reason: FinishReason = "length" if request.decoder.done else "cancelled"
+        if self._transcript.stopped or request.decoder.constraint.finished:
             reason = "tool_calls" if calls else "stop"
-        started, prompt_read = job.started_at or now, job.prompt_read_at or now
-        spans = (started - job.submitted_at, prompt_read - started, now - prompt_read)
+        started, prompt_read = request.started_at or now, request.prefilled_at or now
+        spans = (started - request.submitted_at, prompt_read - started, now - prompt_read)
         return Reply(
             text="".join(self._texts),
             token_ids=self._tokens,
             finish_reason=reason,
-            usage=Usage(len(self._task.prompt), len(self._tokens), job.reused, len(self.thoughts)),
-            timings=Timings(job.passes, *(round(1000 * seconds, 3) for seconds in spans)),
+            usage=Usage(len(self._params.prompt), len(self._tokens), request.reused, len(self.thoughts)),
+            timings=Timings(request.passes, *(round(1000 * seconds, 3) for seconds in spans)),
             tool_calls=calls,
             logprobs=self._logprobs,
             prompt_logprobs=self._prompt_logprobs,

@@ -11,8 +11,8 @@ from unmask.constraints.grammar import Grammar
 from unmask.constraints.penalties import penalised
 from unmask.constraints.reasoning import Reasoning
 from unmask.decoding.choose import open_decoder
-from unmask.decoding.constraint import Guide
-from unmask.decoding.decoder import Decoder, Task
+from unmask.decoding.constraint import Constraint
+from unmask.decoding.decoder import Decoder, GenerationParams
 from unmask.errors import RequestError
 from unmask.frontend.generation import Generation
 from unmask.frontend.runtime import Runtime
@@ -48,7 +48,7 @@ def prompted(
     continues: bool,
     *,
     script: Script | None = None,
-    decoder: Callable[[Task], Decoder] | None = None,
+    decoder: Callable[[GenerationParams], Decoder] | None = None,
     images: Sequence[Image] = (),
     shape: Callable[[], Shape] | None = None,
     ends: Collection[int] = (),
@@ -80,9 +80,9 @@ def prompted(
     seeds = itertools.count(random.getrandbits(63) if settings.seed is None else settings.seed)
 
     def next_decoder() -> Decoder:
-        guide = script.grammar.guide(end_tokens) if script.grammar else Guide(end_tokens)
+        constraint = script.grammar.constraint(end_tokens) if script.grammar else Constraint(end_tokens)
         if script.reasoning:
-            guide = script.reasoning.guide(guide, max_tokens, tokenizer.end_tokens)
+            constraint = script.reasoning.constraint(constraint, max_tokens, tokenizer.end_tokens)
         sampling = Sampling(
             settings.temperature,
             max(settings.top_k, 0),
@@ -91,11 +91,11 @@ def prompted(
             min_p=settings.min_p,
             repetition_penalty=settings.repetition_penalty,
         )
-        task = Task(
+        params = GenerationParams(
             prompt,
             max_tokens,
             sampling,
-            penalised(guide, settings, prompt),
+            penalised(constraint, settings, prompt),
             end_tokens,
             top=settings.top_logprobs,
             prediction=prediction,
@@ -105,8 +105,8 @@ def prompted(
             given=settings.model_fields_set,
         )
         if decoder:
-            return decoder(task)
-        return open_decoder(decoding, task, runtime.backend, settings.diffusion, settings.reasoning_effort)
+            return decoder(params)
+        return open_decoder(decoding, params, runtime.backend, settings.diffusion, settings.reasoning_effort)
 
     ready = [next_decoder() for _ in range(settings.n)]
     warnings += ready[0].warnings()
@@ -128,7 +128,7 @@ def prompted(
             diffusing=settings.diffusing,
             warning=" ".join(warnings) or None,
         )
-        runtime.engine.submit(generation.job)
+        runtime.engine.submit(generation.request)
         return generation
 
     return start

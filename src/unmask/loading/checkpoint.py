@@ -9,8 +9,8 @@ from typing import Any
 from unmask.families import read_layout
 from unmask.families.architecture import Architecture
 from unmask.families.config import Config
-from unmask.families.source import Source
-from unmask.families.tokenizer_files import Vocabulary, optional_json
+from unmask.families.source import ModelFiles
+from unmask.families.tokenizer_files import TokenizerFiles, optional_json
 from unmask.loading import hub
 from unmask.loading.tensors import StoredTensors
 from unmask.storage import read_json
@@ -26,8 +26,8 @@ class Checkpoint(StoredTensors):
         self.folder = hub.model_folder(source)
         name = self.folder.resolve().name if hub.is_folder(source) else str(source)
         self.config = Config(read_json(self.folder / "config.json"), f"The config of {source}")
-        self._vocabulary = Vocabulary(self.folder)
-        layout = read_layout(Source(name, self.folder, self.config, self._vocabulary, variant))
+        self._vocabulary = TokenizerFiles(self.folder)
+        layout = read_layout(ModelFiles(name, self.folder, self.config, self._vocabulary, variant))
         if admit:
             admit(layout.architecture)
         self.variant = layout.variant
@@ -36,7 +36,7 @@ class Checkpoint(StoredTensors):
 
     @property
     def tied(self) -> bool:
-        return self._layout.places["head.weight"] == self._layout.places["embed.weight"]
+        return self._layout.locations["head.weight"] == self._layout.locations["embed.weight"]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -45,7 +45,7 @@ class Checkpoint(StoredTensors):
         It hashes each tensor's shape and first row. Denoisers store it, so it must never change.
         """
         digest = hashlib.sha256()
-        for name, (_, shape, _) in sorted(self._layout.places.items()):
+        for name, (_, shape, _) in sorted(self._layout.locations.items()):
             digest.update(f"{name}{list(shape)}".encode())
             digest.update(self.read(name, 0, 1 if len(shape) > 1 else None).tobytes())
         return digest.hexdigest()[:16]

@@ -17,7 +17,7 @@ from unmask.storage import Floats, Table, TensorFile, as_floats, write_tensors
 
 FORMAT_VERSION = "1"
 FILE_NAME = "converted.safetensors"
-MOST_BLOCK, MOST_RANK = 64, 1024
+MAX_BLOCK, MAX_RANK = 64, 1024
 _FORMAT = "unmask-converted"
 _BUNDLED = Path(__file__).parent.parent / "assets" / "models"
 _REMEDY = "copy it again, or make a new one with `unmask convert`"
@@ -25,7 +25,7 @@ _TABLES = ("embed.weight", "head.weight")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ConversionRecipe:
     block: int
     rank: int | None  # None if the layers' weights were trained whole
     opening: int  # the token before a text that is read as one block
@@ -47,7 +47,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Changes:
-    recipe: Recipe
+    recipe: ConversionRecipe
     tensors: Mapping[str, Floats]
     legs: list[dict[str, Any]]  # what each run of training added
 
@@ -150,13 +150,13 @@ def _open(path: Path) -> TensorFile:
     return file
 
 
-def _checked(file: TensorFile, parent: Checkpoint) -> tuple[Recipe, list[dict[str, Any]]]:
+def _checked(file: TensorFile, parent: Checkpoint) -> tuple[ConversionRecipe, list[dict[str, Any]]]:
     if file.metadata.get("fingerprint") != parent.fingerprint:
         problem = f"{file.path} was made from other weights than those of {parent.name}"
         raise UnmaskError(f"{problem}; use its own parent, {file.metadata.get('parent')}, or convert these.")
     try:
-        recipe = Recipe(**json.loads(file.metadata["recipe"]))
-        sizes = [(recipe.block, 2, MOST_BLOCK), (recipe.opening, 0, parent.architecture.vocabulary - 1)]
+        recipe = ConversionRecipe(**json.loads(file.metadata["recipe"]))
+        sizes = [(recipe.block, 2, MAX_BLOCK), (recipe.opening, 0, parent.architecture.vocabulary - 1)]
         if not all(type(size) is int and least <= size <= most for size, least, most in sizes):
             raise ValueError("a size is out of range")
         wanted = {name: (shape, "F16") for name, shape in recipe.shapes(parent.architecture).items()}

@@ -32,8 +32,8 @@ FROM_SHORTLIST, UNNAMED, GATES = GUESSES, GUESSES + 1, GUESSES + 2
 
 
 @dataclass(frozen=True)
-class Recipe:
-    taps: tuple[int, ...]  # the model's layers that it reads
+class DenoiserRecipe:
+    hidden_layers: tuple[int, ...]  # the model's layers that it reads
     width: int = 384
     layers: int = 2
     mlp: int = 768
@@ -51,7 +51,7 @@ class Recipe:
 
     def shapes(self, hidden: int) -> Shapes:
         """The tensors of a denoiser for a model that is `hidden` wide. Those named `.weight` are trained by Muon."""
-        width, inputs = self.width, len(self.taps) + 1
+        width, inputs = self.width, len(self.hidden_layers) + 1
         body = {name: shape for name, shape in self.body.shapes().items() if name.startswith("layers.")}
         shapes: Shapes = {
             # Each tap's and the embedding's channels are centred and scaled on the way in.
@@ -83,15 +83,18 @@ class Recipe:
         return shapes
 
     @classmethod
-    def from_json(cls, text: str) -> "Recipe":
+    def from_json(cls, text: str) -> "DenoiserRecipe":
         fields = json.loads(text)
-        taps = tuple(fields.pop("taps"))
-        if not taps or not all(type(n) is int and 0 < n <= 1 << 16 for n in (*fields.values(), *(t + 1 for t in taps))):
+        hidden_layers = tuple(fields.pop("taps"))
+        if not hidden_layers or not all(
+            type(n) is int and 0 < n <= 1 << 16 for n in (*fields.values(), *(t + 1 for t in hidden_layers))
+        ):
             raise ValueError("a size is out of range")
-        return cls(taps, **fields)
+        return cls(hidden_layers, **fields)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        fields = asdict(self)
+        return json.dumps({"taps": fields.pop("hidden_layers"), **fields})  # the file format's name for them
 
 
 def is_matrix(name: str, shape: tuple[int, ...]) -> bool:
@@ -100,7 +103,7 @@ def is_matrix(name: str, shape: tuple[int, ...]) -> bool:
 
 @dataclass(frozen=True)
 class DenoiserWeights:
-    recipe: Recipe
+    recipe: DenoiserRecipe
     tensors: Mapping[str, Floats]
     shortlist: NDArray[np.int32]  # the tokens that it can name without copying them
     legs: list[dict[str, Any]]  # what each run of training added
@@ -145,8 +148,8 @@ class DenoiserWeights:
 
     @classmethod
     def _read(cls, file: TensorFile, model: Architecture) -> "DenoiserWeights":
-        recipe, shortlist = Recipe.from_json(file.metadata["recipe"]), file.read("shortlist").astype(np.int32)
-        if max(recipe.taps) >= model.layers or not 0 <= shortlist.min() <= shortlist.max() < model.vocabulary:
+        recipe, shortlist = DenoiserRecipe.from_json(file.metadata["recipe"]), file.read("shortlist").astype(np.int32)
+        if max(recipe.hidden_layers) >= model.layers or not 0 <= shortlist.min() <= shortlist.max() < model.vocabulary:
             raise ValueError("it names a layer or a token that the model lacks")
         tensors = {}
         for name, shape in recipe.shapes(model.hidden).items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from unmask.errors import UnmaskError
 from unmask.families import qwen3
 from unmask.families.config import Config
-from unmask.families.layout import Layout, Names, Place, usual_layout
+from unmask.families.layout import Layout, Location, Names, usual_layout
 from unmask.loading import hub
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.tensors import StoredTensors
@@ -22,7 +22,7 @@ def is_dflash(path: Path) -> bool:
 
 
 class DFlash(StoredTensors):
-    """Its tensors are `layers.N.*`, `norm.weight`, and `fuse.weight` and `fuse_norm.weight`, which join the taps."""
+    """Its tensors are `layers.N.*`, `norm.weight`, and `fuse.weight` and `fuse_norm.weight`, which join states."""
 
     def __init__(self, folder: Path, model: Checkpoint, hub_name: str | None = None) -> None:
         """With a `hub_name`, weights that the folder lacks are downloaded, once the config is known to fit."""
@@ -48,20 +48,24 @@ class DFlash(StoredTensors):
             own.expect(key, False)  # its successors differ by such switches
         self.block = own.size("block_size", least=2, most=_LONGEST_BLOCK)  # the last settled token included
         self.mask = own.size("mask_token_id", least=0, most=target.vocabulary - 1)
-        self.taps = _read_taps(own, body.layers, target.layers)
+        self.hidden_layers = _read_hidden_layers(own, body.layers, target.layers)
 
-        usual = usual_layout(config, body, _NAMES).places
-        places = {name: place for name, place in usual.items() if name not in ("embed.weight", "head.weight")}
-        places["fuse.weight"] = Place("fc.weight", (body.hidden, len(self.taps) * body.hidden))
-        places["fuse_norm.weight"] = Place("hidden_norm.weight", (body.hidden,))
-        layout = Layout(replace(body, context=target.context), places)
+        usual = usual_layout(config, body, _NAMES).locations
+        locations = {name: place for name, place in usual.items() if name not in ("embed.weight", "head.weight")}
+        locations["fuse.weight"] = Location("fc.weight", (body.hidden, len(self.hidden_layers) * body.hidden))
+        locations["fuse_norm.weight"] = Location("hidden_norm.weight", (body.hidden,))
+        layout = Layout(replace(body, context=target.context), locations)
         super().__init__(name, layout, hub.weight_files(hub_name or folder, folder))
 
 
-def _read_taps(config: Config, own_layers: int, model_layers: int) -> tuple[int, ...]:
+def _read_hidden_layers(config: Config, own_layers: int, model_layers: int) -> tuple[int, ...]:
     spread = [round(1 + index * (model_layers - 4) / max(own_layers - 1, 1)) for index in range(own_layers)]
-    taps = config.get("target_layer_ids", spread if own_layers > 1 else [model_layers // 2])
-    # The reference would see the last layer's output normed, unlike any other's. No published denoiser taps it.
-    if not (isinstance(taps, list) and taps and all(type(tap) is int and 0 <= tap < model_layers - 1 for tap in taps)):
+    hidden_layers = config.get("target_layer_ids", spread if own_layers > 1 else [model_layers // 2])
+    # The reference would see the last layer's output normed, unlike any other's. No published denoiser reads it.
+    if not (
+        isinstance(hidden_layers, list)
+        and hidden_layers
+        and all(type(tap) is int and 0 <= tap < model_layers - 1 for tap in hidden_layers)
+    ):
         raise config.wrong("target_layer_ids", f"a list of layers from 0 to {model_layers - 2}")
-    return tuple(taps)
+    return tuple(hidden_layers)

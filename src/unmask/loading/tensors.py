@@ -28,23 +28,23 @@ class StoredTensors:
         self.name = name
         self.architecture = layout.architecture
         self.files = [TensorFile(path) for path in paths]
-        self.names = list(layout.places)
+        self.names = list(layout.locations)
         self._layout = layout
         self._file_of = {stored: file for file in self.files for stored in file}
         self._check()
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Floats:
-        stored, (rows, *_), first = self._layout.places[name]
+        stored, (rows, *_), first = self._layout.locations[name]
         stop = rows if stop is None else min(stop, rows)
         return as_floats(self._file_of[stored].read(stored, first + start, first + stop))
 
     def table(self, name: str) -> Table:
-        stored = self._layout.places[name].stored
+        stored = self._layout.locations[name].stored
         return self._file_of[stored].table(stored)
 
     def _check(self) -> None:
         # Of the parts of a fused tensor, the last one shows how many rows the whole has.
-        shapes = {stored: (first + rows, *rest) for stored, (rows, *rest), first in self._layout.places.values()}
+        shapes = {stored: (first + rows, *rest) for stored, (rows, *rest), first in self._layout.locations.values()}
         for stored, file in self._file_of.items():
             if file.dtype(stored) not in _FLOAT_TYPES and not stored.endswith("position_ids"):
                 raise UnmaskError(f"The tensor {stored} holds {file.dtype(stored)}; use an unquantised checkpoint.")

@@ -14,11 +14,11 @@ import httpx
 
 from unmask.errors import UnmaskError
 from unmask.measure.endpoint import Endpoint, name_apart
-from unmask.measure.sse import MOST_EVENT_BYTES, EventReader, Json, StreamError, error_message
+from unmask.measure.sse import MAX_EVENT_BYTES, EventReader, Json, StreamError, error_message
 from unmask.measure.timeline import Timeline
 
-_MOST_CHARACTERS_A_TOKEN = 64
-_MOST_CHARACTERS = 1 << 20  # where the request sets no budget
+_MAX_CHARACTERS_A_TOKEN = 64
+_MAX_CHARACTERS = 1 << 20  # where the request sets no budget
 _FIRST_PAUSE_S = 0.5
 
 
@@ -184,11 +184,11 @@ async def _body(response: httpx.Response) -> bytes:
     body = bytearray()
     async for piece in response.aiter_bytes():
         body += piece
-        if len(body) > MOST_EVENT_BYTES:
+        if len(body) > MAX_EVENT_BYTES:
             break
     return bytes(body)
 
 
 def _most_characters(body: Json) -> int:
     budget = body.get("max_completion_tokens", body.get("max_tokens"))
-    return _MOST_CHARACTERS_A_TOKEN * (budget + 1024) if isinstance(budget, int) else _MOST_CHARACTERS
+    return _MAX_CHARACTERS_A_TOKEN * (budget + 1024) if isinstance(budget, int) else _MAX_CHARACTERS

@@ -9,7 +9,7 @@ from unmask.errors import UnmaskError
 
 Json = dict[str, Any]
 
-MOST_EVENT_BYTES = 16 << 20
+MAX_EVENT_BYTES = 16 << 20
 
 
 class StreamError(UnmaskError):
@@ -36,8 +36,8 @@ class EventReader:
                 return
             self._line += part
             self._bytes += len(part)
-            if self._bytes > MOST_EVENT_BYTES:
-                raise StreamError(f"An event of the stream is larger than {MOST_EVENT_BYTES >> 20} MB; check the URL.")
+            if self._bytes > MAX_EVENT_BYTES:
+                raise StreamError(f"An event of the stream is larger than {MAX_EVENT_BYTES >> 20} MB; check the URL.")
             if part.endswith((b"\r", b"\n")):
                 line, self._line = bytes(self._line), bytearray()
                 if (event := self._take(line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n"))) is not None:

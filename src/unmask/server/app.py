@@ -38,7 +38,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     return app
 
 
-class Local:
+class LocalService:
     """The routes over an engine in this process."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -47,10 +47,10 @@ class Local:
         self.model, self.description = runtime.checkpoint.name, runtime.describe()
 
     async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+        prefill_left: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
-            return unread.pop() if unread else await receive()
+            return prefill_left.pop() if prefill_left else await receive()
 
         await self._app(scope, replay, send)
 

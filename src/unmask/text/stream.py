@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 _REPLACEMENT = "\ufffd"
 _CONTEXT_TOKENS = 4
-_MOST_HELD_TOKENS = 16  # no character takes this many, so by then the bytes are broken for good
+_MAX_HELD_TOKENS = 16  # no character takes this many, so by then the bytes are broken for good
 
 
 class Detokeniser:
@@ -20,7 +20,7 @@ class Detokeniser:
     def add(self, token: int) -> str:
         self._held = [*self._held, token]  # a new list, so that a shallow copy is independent
         text = self._held_text()
-        if text.endswith(_REPLACEMENT) and len(self._held) < _MOST_HELD_TOKENS:
+        if text.endswith(_REPLACEMENT) and len(self._held) < _MAX_HELD_TOKENS:
             return ""
         if text:
             self._context = self._held

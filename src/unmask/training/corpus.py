@@ -18,15 +18,16 @@ from unmask.storage import Floats, TensorFile, write_tensors
 FORMAT_VERSION = "1"
 _FORMAT = "unmask-training-text"
 _SHORTLIST = 4096
+_STORED = ("tokens", "likeliest", "chances", "states")  # the format's names for an answer's arrays
 
 
 @dataclass(frozen=True)
-class Answer:
+class WrittenAnswer:
     prompt_length: int
     tokens: NDArray[np.int32]  # the prompt, then the answer
     likeliest: NDArray[np.int32]  # [answer tokens, k]: the model's first choices at each
-    chances: Floats  # and their probabilities
-    states: NDArray[np.float16] | None = None  # [tokens - 1, taps, hidden], each scaled to a mean square of 1
+    probabilities: Floats  # and their probabilities
+    states: NDArray[np.float16] | None = None  # [tokens - 1, hidden_layers, hidden], each scaled to a mean square of 1
 
 
 class _Entry(NamedTuple):
@@ -53,10 +54,10 @@ class Corpus:
     def __len__(self) -> int:
         return len(self._answers)
 
-    def __getitem__(self, index: int) -> Answer:
+    def __getitem__(self, index: int) -> WrittenAnswer:
         _, shard, place, prompt_length = self._answers[index]
-        names = (f"{place}.{field}" for field in ("tokens", "likeliest", "chances", "states"))
-        return Answer(prompt_length, *(shard.read(name) for name in names if name in shard))
+        names = (f"{place}.{field}" for field in _STORED)
+        return WrittenAnswer(prompt_length, *(shard.read(name) for name in names if name in shard))
 
     def answer_length(self, index: int) -> int:
         _, shard, place, _ = self._answers[index]
@@ -73,14 +74,16 @@ class Corpus:
             weights.update(dict(zip(tokens.tolist(), totals.tolist(), strict=True)))
         return np.array([token for token, _ in weights.most_common(_SHORTLIST)], np.int32)
 
-    def append(self, answers: Sequence[Answer], prompts_used: int, seconds: float) -> None:
+    def append(self, answers: Sequence[WrittenAnswer], prompts_used: int, seconds: float) -> None:
         """`prompts_used` is the run's total so far, and `seconds` the time that these answers took."""
         path = self._folder / f"{prompts_used:08}-{uuid.uuid4().hex[:8]}.safetensors"
         tensors = [
             (f"{place}.{field}", value)
             for place, answer in enumerate(answers)
-            for field, value in vars(answer).items()
-            if isinstance(value, np.ndarray)
+            for field, value in zip(
+                _STORED, (answer.tokens, answer.likeliest, answer.probabilities, answer.states), strict=True
+            )
+            if value is not None
         ]
         progress = {"answers": str(len(answers)), "prompts_used": str(prompts_used), "seconds": str(seconds)}
         write_tensors(path, tensors, {"format": _FORMAT, "version": FORMAT_VERSION, **progress})

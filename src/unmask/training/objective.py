@@ -35,7 +35,7 @@ class Objective(ABC):
     legs: list[Leg]  # of the weights that it starts from
     writing_share: float  # of the time budget
     answer_tokens: int  # at most
-    taps: tuple[int, ...] = ()  # the layers whose states are stored with the text
+    hidden_layers: tuple[int, ...] = ()  # the layers whose states are stored with the text
 
     @abstractmethod
     def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:

@@ -14,7 +14,7 @@ from unmask import _core
 from unmask.backends.native.backend import chosen_kernels
 from unmask.backends.native.packing import Packer
 
-_LEAST_SIDE = 128  # of a matrix; below it, rounding the rows costs what the product saves
+_MIN_SIDE = 128  # of a matrix; below it, rounding the rows costs what the product saves
 
 
 def fast_precision(device: torch.device) -> AbstractContextManager[object]:
@@ -45,7 +45,7 @@ class Int8Products(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func is not functional.linear or kwargs or min(args[1].shape) < _LEAST_SIDE:
+        if func is not functional.linear or kwargs or min(args[1].shape) < _MIN_SIDE:
             return func(*args, **kwargs or {})
         x, weight, *bias = args
         y = _Product.apply(x.flatten(0, -2), weight, self).unflatten(0, x.shape[:-1])

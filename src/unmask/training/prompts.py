@@ -9,11 +9,11 @@ from typing import NamedTuple
 from unmask.errors import UnmaskError
 from unmask.text.files import read_text
 
-MOST_FILE_BYTES = 256 << 20
+MAX_FILE_BYTES = 256 << 20
 _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 _ROLES = ("system", "user", "assistant")
-_MOST_MESSAGES = 15  # before an answer. The count is odd, so that they start with the user's
-_MOST_CHARACTERS = 8192  # of a message: more than training reads
+_MAX_MESSAGES = 15  # before an answer. The count is odd, so that they start with the user's
+_MAX_CHARACTERS = 8192  # of a message: more than training reads
 
 
 class Turn(NamedTuple):
@@ -60,7 +60,7 @@ def _read_lines(path: Path, kind: str) -> list[tuple[str, str]]:
 def _read_text(path: Path, kind: str) -> str:
     try:
         with path.open("rb") as file:
-            return read_text(file, path, MOST_FILE_BYTES)
+            return read_text(file, path, MAX_FILE_BYTES)
     except OSError as error:
         raise UnmaskError(f"Cannot read {path} ({error.strerror}); check the path given to --{kind}.") from error
 
@@ -86,9 +86,9 @@ def _turns(line: str, place: str) -> list[Turn]:
         if role not in _ROLES or not isinstance(content, str):
             problem = f"message {number} lacks a text as its content, or a role that is {', '.join(_ROLES)}"
             raise UnmaskError(f"{place} is malformed: {problem}; correct it.")
-        messages.append({"role": role, "content": _encodable(content[:_MOST_CHARACTERS])})
+        messages.append({"role": role, "content": _encodable(content[:_MAX_CHARACTERS])})
     turns = [
-        Turn(place, messages[max(0, index - _MOST_MESSAGES) : index], message["content"])
+        Turn(place, messages[max(0, index - _MAX_MESSAGES) : index], message["content"])
         for index, message in enumerate(messages)
         if index and message["role"] == "assistant" and message["content"].strip()
     ]

@@ -13,7 +13,7 @@ from unmask.model import Model
 from unmask.training.prompts import Turn
 
 _HELD_OUT = 32
-_MOST_TOKENS = 192  # of a prompt's own text: reading more teaches nothing about answering
+_MAX_TOKENS = 192  # of a prompt's own text: reading more teaches nothing about answering
 _INVENTED_AT_ONCE = 16
 _INVENTED_TOKENS = 80
 _TEMPERATURE = 0.75
@@ -63,8 +63,8 @@ class Questions:
                 return tokenizer.encode_chat(text.context)[-room:]
             except RequestError as error:
                 raise UnmaskError(f"{text.place}: {error}") from error
-        if len(own := tokenizer.encode(text[: 16 * _MOST_TOKENS], add_special_tokens=False)) > _MOST_TOKENS:
-            text = tokenizer.decode(own[:_MOST_TOKENS])
+        if len(own := tokenizer.encode(text[: 16 * _MAX_TOKENS], add_special_tokens=False)) > _MAX_TOKENS:
+            text = tokenizer.decode(own[:_MAX_TOKENS])
         if tokenizer.template.exists:
             return tokenizer.encode_chat([{"role": "user", "content": text}])[-room:]
         return tokenizer.encode(text)[-room:]

@@ -27,20 +27,26 @@ from unmask.training.objective import Learner, Leg, Objective
 from unmask.training.progress import Display
 from unmask.training.questions import Question, Questions
 from unmask.training.team import Team
-from unmask.training.trainer import Budget, Trainer
+from unmask.training.trainer import Trainer, TrainingBudget
 from unmask.training.writer import Writer
 
 FORMAT_VERSION = "2"
 _JUDGING_SHARE = 0.02  # of the time budget
-_MOST_TEXT_BYTES = 32 << 30
+_MAX_TEXT_BYTES = 32 << 30
 _ANSWERS_PER_SHARD = 32
-_LEAST_PROMPTS = 8  # however short the budget
+_MIN_PROMPTS = 8  # however short the budget
 _BRIEF_S = 900
 
 
 class Run:
     def __init__(
-        self, runtime: Runtime, objective: Objective, questions: Questions, out: Path, budget: Budget, team: Team
+        self,
+        runtime: Runtime,
+        objective: Objective,
+        questions: Questions,
+        out: Path,
+        budget: TrainingBudget,
+        team: Team,
     ) -> None:
         self._runtime = runtime
         self._objective = objective
@@ -107,7 +113,7 @@ class Run:
         """Takes this process's turns at prompts that no earlier leg has used, until the time or the disk is up."""
         objective, budget, team = self._objective, self._budget, self._team
         first = sum(leg["prompts"] for leg in objective.legs)
-        most_bytes = min(_MOST_TEXT_BYTES, (shutil.disk_usage(self._folder).free + corpus.bytes) // 2)
+        most_bytes = min(_MAX_TEXT_BYTES, (shutil.disk_usage(self._folder).free + corpus.bytes) // 2)
         most_bytes = corpus.bytes + (most_bytes - corpus.bytes) // team.size
         used, saved_at = corpus.prompts_used, time.monotonic()
         began = saved_at - corpus.seconds
@@ -116,8 +122,8 @@ class Run:
             if number >= self._questions.supply or corpus.bytes > most_bytes:
                 return False
             if budget.steps:  # an answer for each batch
-                return number < max(_LEAST_PROMPTS, budget.steps * budget.accumulate * team.size)
-            return number < _LEAST_PROMPTS or time.monotonic() - began < objective.writing_share * budget.seconds
+                return number < max(_MIN_PROMPTS, budget.steps * budget.accumulate * team.size)
+            return number < _MIN_PROMPTS or time.monotonic() - began < objective.writing_share * budget.seconds
 
         def questions() -> Iterator[Question]:
             nonlocal used
@@ -129,7 +135,7 @@ class Run:
             self._display.show("Writing", time.monotonic() - began, f"{used:,} prompts")
 
         show()
-        writer = Writer(self._runtime, objective.taps, objective.answer_tokens, self._device.type != "cpu")
+        writer = Writer(self._runtime, objective.hidden_layers, objective.answer_tokens, self._device.type != "cpu")
         answers = writer.answers(questions())
         while shard := list(itertools.islice(answers, _ANSWERS_PER_SHARD)):
             corpus.append(shard, used, (time.monotonic() - saved_at) / team.size)

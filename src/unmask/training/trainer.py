@@ -22,7 +22,7 @@ _FORMAT = "unmask-training-checkpoint"
 _SAVE_EVERY_S = 120
 
 
-class Budget(NamedTuple):
+class TrainingBudget(NamedTuple):
     seconds: float
     steps: int | None = None  # if set, the clock is ignored, and the run can be repeated exactly
     accumulate: int = 1  # batches that each process adds to a step
@@ -44,7 +44,7 @@ class Trainer:
         if path.exists():
             self._resume()
 
-    def train(self, budget: Budget, report: Callable[[dict[str, float]], None]) -> None:
+    def train(self, budget: TrainingBudget, report: Callable[[dict[str, float]], None]) -> None:
         """Steps until the budget is spent, earlier attempts included. The learning rate follows it down to nothing."""
         saved_at = self.seconds
         while (left := 1 - (self.steps / budget.steps if budget.steps else self.seconds / budget.seconds)) > 0:

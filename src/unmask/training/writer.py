@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from unmask.backends.interface import Pick, Readout, Segment
+from unmask.backends.interface import SampledToken, Segment, SegmentOutput
 from unmask.backends.native.denoiser import unit_rows
-from unmask.decoding.constraint import Guide
-from unmask.decoding.decoder import Budget, Settled, Task
+from unmask.decoding.constraint import Constraint
+from unmask.decoding.decoder import Budget, GenerationParams, Settled
 from unmask.decoding.plain import PlainDecoder
-from unmask.engine import Job
+from unmask.engine import Request
 from unmask.frontend.runtime import Runtime
 from unmask.text.loops import loops
-from unmask.training.corpus import Answer
+from unmask.training.corpus import WrittenAnswer
 from unmask.training.questions import Question
 
 _LIKELIEST = 8
@@ -30,22 +30,26 @@ class _Recorder(PlainDecoder):
     def __init__(self, question: Question, most_tokens: int, writer: "Writer") -> None:
         prompt, sampling, self._given = question
         most_tokens = min(most_tokens, len(self._given) or most_tokens)
-        super().__init__(Task(prompt, most_tokens, sampling, Guide(writer.tokenizer.end_tokens), top=_LIKELIEST))
+        super().__init__(
+            GenerationParams(prompt, most_tokens, sampling, Constraint(writer.tokenizer.end_tokens), top=_LIKELIEST)
+        )
         self._writer = writer
-        self.states = np.empty((self.end, len(writer.taps), writer.hidden), np.float16)
+        self.states = np.empty((self.end, len(writer.hidden_layers), writer.hidden), np.float16)
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         segment = super().plan(pages, budget)
-        segment.taps = self._writer.taps
+        segment.hidden_layers = self._writer.hidden_layers
         return segment
 
-    def take(self, segment: Segment, readout: Readout) -> None:
-        if readout.states is not None and segment.taps:
-            self.states[self.cached : self.cached + len(segment.rows)] = unit_rows(readout.states)
-        super().take(segment, readout)
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
+        if output.states is not None and segment.hidden_layers:
+            self.states[self.cached : self.cached + len(segment.rows)] = unit_rows(output.states)
+        super().take(segment, output)
 
-    def settle(self, pick: Pick) -> None:
-        super().settle(pick._replace(token=self._given[len(self.answer)]) if self._given and pick.token >= 0 else pick)
+    def settle(self, sample: SampledToken) -> None:
+        super().settle(
+            sample._replace(token=self._given[len(self.answer)]) if self._given and sample.token >= 0 else sample
+        )
 
     def planned(self) -> None:
         pass
@@ -53,23 +57,23 @@ class _Recorder(PlainDecoder):
     def settled(self, tokens: Sequence[Settled]) -> bool:
         return False
 
-    def ended(self, job: Job, error: BaseException | None) -> None:
-        self._writer.finished.put((job, self, error))
+    def ended(self, request: Request, error: BaseException | None) -> None:
+        self._writer.finished.put((request, self, error))
 
 
 class Writer:
-    def __init__(self, runtime: Runtime, taps: tuple[int, ...], answer_tokens: int, on_gpu: bool) -> None:
+    def __init__(self, runtime: Runtime, hidden_layers: tuple[int, ...], answer_tokens: int, on_gpu: bool) -> None:
         self._runtime = runtime
         self._answer_tokens = answer_tokens
         self._at_once = _AT_ONCE_ON_A_GPU if on_gpu else _AT_ONCE
         self.tokenizer = runtime.tokenizer
-        self.taps = taps
+        self.hidden_layers = hidden_layers
         self.hidden = runtime.checkpoint.architecture.hidden
-        self.finished: queue.SimpleQueue[tuple[Job, _Recorder, BaseException | None]] = queue.SimpleQueue()
+        self.finished: queue.SimpleQueue[tuple[Request, _Recorder, BaseException | None]] = queue.SimpleQueue()
 
-    def answers(self, questions: Iterator[Question]) -> Iterator[Answer]:
+    def answers(self, questions: Iterator[Question]) -> Iterator[WrittenAnswer]:
         """Answers questions until they run out. Answers that loop, or end at once, are left out."""
-        running: set[Job] = set()
+        running: set[Request] = set()
         first: _Recorder | None = None
         try:
             while True:
@@ -77,8 +81,8 @@ class Writer:
                     running.add(self._submit(question, first))
                 if not running:
                     return
-                job, recorder, error = self.finished.get()
-                running.remove(job)
+                request, recorder, error = self.finished.get()
+                running.remove(request)
                 if error:
                     raise error
                 answer = _answer_of(recorder)
@@ -87,30 +91,30 @@ class Writer:
                 if len(written) > 1 and not loops(self.tokenizer.decode(written)):
                     yield answer
         finally:
-            for job in running:
-                job.cancelled = True
+            for request in running:
+                request.cancelled = True
 
-    def _submit(self, question: Question, known: _Recorder | None) -> Job:
+    def _submit(self, question: Question, known: _Recorder | None) -> Request:
         prompt = question.prompt
         recorder = _Recorder(question, min(self._answer_tokens, self._runtime.context - len(prompt)), self)
         # A reused prefix yields no states, so only the opening that is shared with a known answer is reused.
         shared = 0
         while (
-            known and shared < min(len(prompt), len(known.task.prompt)) - 1 and prompt[shared] == known.tokens[shared]
+            known and shared < min(len(prompt), len(known.params.prompt)) - 1 and prompt[shared] == known.tokens[shared]
         ):
             recorder.states[shared] = known.states[shared]
             shared += 1
-        job = Job(recorder, recorder, reusable=shared)
-        self._runtime.engine.submit(job)
-        return job
+        request = Request(recorder, recorder, reusable=shared)
+        self._runtime.engine.submit(request)
+        return request
 
 
-def _answer_of(recorder: _Recorder) -> Answer:
-    top = np.array([settled.pick.top for settled in recorder.answer])
-    return Answer(
+def _answer_of(recorder: _Recorder) -> WrittenAnswer:
+    top = np.array([settled.sample.top for settled in recorder.answer])
+    return WrittenAnswer(
         prompt_length=len(recorder.tokens) - len(top),
         tokens=np.array(recorder.tokens, np.int32),
         likeliest=top[..., 0].astype(np.int32),
-        chances=np.exp(top[..., 1]).astype(np.float32),
+        probabilities=np.exp(top[..., 1]).astype(np.float32),
         states=recorder.states[: len(recorder.tokens) - 1] if recorder.states.size else None,
     )

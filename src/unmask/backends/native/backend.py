@@ -7,7 +7,7 @@ import numpy as np
 
 from unmask import _core
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import Backend, Pick, Read, Readout, Sampling, Segment
+from unmask.backends.interface import Backend, LogitsRequest, SampledToken, Sampling, Segment, SegmentOutput
 from unmask.backends.native.dflash import NativeDFlash
 from unmask.backends.native.packed_model import packed_model
 from unmask.backends.native.packing import Head, matrix_of
@@ -56,19 +56,23 @@ class NativeBackend(Backend):
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
         self.page_count, self.page_bytes = page_count, self.stack.cache[0].nbytes
 
-    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+    def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         x = self._embedding[[row.token for segment in segments for row in segment.rows]]
-        taps = sorted({layer for segment in segments for layer in segment.taps})
+        hidden_layers = sorted({layer for segment in segments for layer in segment.hidden_layers})
         marks = [mark for segment in segments for mark in _marks(segment)]
-        states = self.stack.forward(((segment.pages, segment.rows) for segment in segments), x, taps, marks)
-        picks = self._read(segments, x)
+        states = self.stack.forward(((segment.pages, segment.rows) for segment in segments), x, hidden_layers, marks)
+        samples = self._read(segments, x)
 
-        readouts, row, read = [], 0, 0
+        outputs, row, wanted = [], 0, 0
         for segment in segments:
-            own = states[row : row + len(segment.rows), [taps.index(t) for t in segment.taps]] if segment.taps else None
-            readouts.append(Readout(picks[read : read + len(segment.reads)], own))
-            row, read = row + len(segment.rows), read + len(segment.reads)
-        return readouts
+            own = (
+                states[row : row + len(segment.rows), [hidden_layers.index(t) for t in segment.hidden_layers]]
+                if segment.hidden_layers
+                else None
+            )
+            outputs.append(SegmentOutput(samples[wanted : wanted + len(segment.logits_requests)], own))
+            row, wanted = row + len(segment.rows), wanted + len(segment.logits_requests)
+        return outputs
 
     def logits(self, x: Floats) -> Floats:
         """The logits of a few rows of the last layer's output. The next call overwrites them."""
@@ -89,59 +93,63 @@ class NativeBackend(Backend):
     def _copy_page(self, source: int, target: int) -> None:
         self.stack.copy_page(source, target)
 
-    def _read(self, segments: Sequence[Segment], x: Floats) -> list[Pick | None]:
-        reads: list[tuple[Segment, Read]] = []
+    def _read(self, segments: Sequence[Segment], x: Floats) -> list[SampledToken | None]:
+        logits_requests: list[tuple[Segment, LogitsRequest]] = []
         rows, follows, first_row = [], [], 0
         for segment in segments:
-            first_read = len(reads)
-            for read in segment.reads:
-                reads.append((segment, read))
-                rows.append(first_row + read.row)
-                follows.append((first_read + read.after if read.after >= 0 else -1, segment.rows[read.row].token))
+            first_read = len(logits_requests)
+            for wanted in segment.logits_requests:
+                logits_requests.append((segment, wanted))
+                rows.append(first_row + wanted.row)
+                follows.append((first_read + wanted.after if wanted.after >= 0 else -1, segment.rows[wanted.row].token))
             first_row += len(segment.rows)
 
         vocabulary = self.architecture.vocabulary
-        samplings = (segment.sampling for segment, _ in reads)
+        samplings = (segment.sampling for segment, _ in logits_requests)
         draws = [(s.temperature, min(s.top_k, vocabulary), s.top_p, s.min_p, s.shaped) for s in samplings]
-        settings, keys = np.array(draws, np.float32), np.array([read.key for _, read in reads], np.uint64)
-        tokens, stats = np.empty(len(reads), np.int32), np.empty((len(reads), 2), np.float32)
-        picks: list[Pick | None] = []
-        for first in range(0, len(reads), _LOGIT_ROWS):
+        settings, keys = np.array(draws, np.float32), np.array([wanted.key for _, wanted in logits_requests], np.uint64)
+        tokens, stats = np.empty(len(logits_requests), np.int32), np.empty((len(logits_requests), 2), np.float32)
+        samples: list[SampledToken | None] = []
+        for first in range(0, len(logits_requests), _LOGIT_ROWS):
             piece = slice(first, first + _LOGIT_ROWS)
             logits = self.logits(x[rows[piece]])
-            for own_logits, (segment, read) in zip(logits, reads[piece], strict=True):
-                _steer(own_logits, segment.sampling, read)
+            for own_logits, (segment, wanted) in zip(logits, logits_requests[piece], strict=True):
+                _process(own_logits, segment.sampling, wanted)
             self.machine.read(logits, first, settings, keys, np.array(follows, np.int32), tokens, stats)
             for index, own_logits in enumerate(logits, first):
                 token = int(tokens[index])
-                picks.append(None if token == _SKIPPED else self.pick(own_logits, token, stats[index], *reads[index]))
-        return picks
+                samples.append(
+                    None if token == _SKIPPED else self.sample(own_logits, token, stats[index], *logits_requests[index])
+                )
+        return samples
 
-    def pick(self, logits: Floats, token: int, stats: Floats, segment: Segment, read: Read) -> Pick:
+    def sample(
+        self, logits: Floats, token: int, stats: Floats, segment: Segment, wanted: LogitsRequest
+    ) -> SampledToken:
         log_total, entropy = stats
         top: list[tuple[int, float]] = []
         if count := min(segment.top, len(logits)):
             tokens, logprobs = np.empty((1, count), np.int32), np.empty((1, count), np.float32)
             self.machine.rank(logits[None], tokens, logprobs)
             top = list(zip(tokens[0].tolist(), logprobs[0].tolist(), strict=True))
-        scored = None if read.score is None else float(logits[read.score] - log_total)
-        return Pick(token, float(logits[token] - log_total), float(entropy), top, scored)
+        scored = None if wanted.score is None else float(logits[wanted.score] - log_total)
+        return SampledToken(token, float(logits[token] - log_total), float(entropy), top, scored)
 
 
 def _marks(segment: Segment) -> list[int]:
     adapted = _core.ADAPTED * segment.adapted
-    marks = [adapted + _core.UNREAD] * len(segment.rows)
-    for read in segment.reads:
-        marks[read.row] = adapted
+    marks = [adapted + _core.NO_LOGITS] * len(segment.rows)
+    for wanted in segment.logits_requests:
+        marks[wanted.row] = adapted
     return marks
 
 
-def _steer(logits: Floats, sampling: Sampling, read: Read) -> None:
-    if len(read.repeated) and sampling.repetition_penalty != 1:
-        repeated, penalty = np.asarray(read.repeated), sampling.repetition_penalty
+def _process(logits: Floats, sampling: Sampling, wanted: LogitsRequest) -> None:
+    if len(wanted.repeated) and sampling.repetition_penalty != 1:
+        repeated, penalty = np.asarray(wanted.repeated), sampling.repetition_penalty
         before = logits[repeated]
         logits[repeated] = np.where(before > 0, before / penalty, before * penalty)
-    if read.bias:
-        logits[list(read.bias)] += np.array(list(read.bias.values()), np.float32)
-    if read.allowed is not None:
-        _core.restrict_to(logits, read.allowed)
+    if wanted.bias:
+        logits[list(wanted.bias)] += np.array(list(wanted.bias.values()), np.float32)
+    if wanted.allowed is not None:
+        _core.restrict_to(logits, wanted.allowed)

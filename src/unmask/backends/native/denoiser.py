@@ -36,7 +36,7 @@ class NativeDenoiser:
         int8: bool = True,
     ) -> None:
         self._recipe = recipe = weights.recipe
-        self.taps, self.block = recipe.taps, recipe.block
+        self.hidden_layers, self.block = recipe.hidden_layers, recipe.block
         self._machine = machine
         self._eps = recipe.body.eps
         self._embedding = checkpoint.table("embed.weight")
@@ -44,8 +44,8 @@ class NativeDenoiser:
         tensors, packer = weights.tensors, Packer(machine, "int8" if int8 else "float32")
         self._mean, self._scale = tensors["input.mean"], tensors["input.scale"]
         self._openings = tensors["block.match"][:, None] + tensors["block.slots"]
-        self._trust, self._gist_norm = tensors["block.trust"], tensors["gist_norm.weight"]
-        self._gist, self._context = (packer.lone(tensors[f"{name}.weight"]) for name in ("gist", "context"))
+        self._trust, self._hidden_state_norm = tensors["block.trust"], tensors["gist_norm.weight"]
+        self._hidden_state, self._context = (packer.lone(tensors[f"{name}.weight"]) for name in ("gist", "context"))
         self._embed = _embedder(weights, self._embedding, machine, packer)
         self._refiner = _refiner(weights, checkpoint.table("head.weight"), machine, packer)
 
@@ -58,15 +58,17 @@ class NativeDenoiser:
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
         inputs = np.concatenate([unit_rows(states), self._embedding[following][:, None]], axis=1)
         inputs = ((inputs - self._mean) * self._scale).reshape(len(states), -1)
-        gists = np.empty((len(states), self._recipe.width), np.float32)
+        hidden_states = np.empty((len(states), self._recipe.width), np.float32)
         context = np.empty((len(states), self._recipe.layers * 2 * self._recipe.width), np.float32)
-        self._machine.multiply(self._gist, inputs, gists)
-        self._machine.multiply(self._context, gists, context, norm=self._gist_norm, eps=self._eps)
+        self._machine.multiply(self._hidden_state, inputs, hidden_states)
+        self._machine.multiply(self._context, hidden_states, context, norm=self._hidden_state_norm, eps=self._eps)
         self._body.inject([(pages, causal_rows(following, start))], context)
-        return gists[-1]
+        return hidden_states[-1]
 
-    def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
-        x = gist + self._openings[LENGTH_CLASS[match]]
+    def denoise(
+        self, pages: Sequence[int], start: int, hidden_state: Floats, noisy: Sequence[int], match: int
+    ) -> Floats:
+        x = hidden_state + self._openings[LENGTH_CLASS[match]]
         embedded = np.array([self._embed(token) for token in noisy])
         embedded[1:] *= self._trust[LENGTH_CLASS[match]]
         x[: len(noisy)] += embedded
@@ -120,7 +122,7 @@ def _refiner(weights: DenoiserWeights, head: Table, machine: _core.Machine, pack
     return _core.Refiner(
         machine,
         by_length=tensors["guess.length"].reshape(GUESSES, LENGTH_CLASSES, -1).take(LENGTH_CLASS, axis=1),
-        by_chance=tensors["guess.chance"],
+        by_probability=tensors["guess.chance"],
         path=packer.lone(tensors["path.weight"]),
         steps=[step(f"refine.{index}") for index in range(weights.recipe.refinements)],
         norm=tensors["norm.weight"],

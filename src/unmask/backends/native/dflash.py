@@ -19,11 +19,11 @@ class NativeDFlash:
     def __init__(
         self, dflash: DFlash, embedding: Table, head: Head, machine: _core.Machine, weights: str, page_count: int
     ) -> None:
-        self.taps, self.block = dflash.taps, dflash.block
+        self.hidden_layers, self.block = dflash.hidden_layers, dflash.block
         self._shape = shape = dflash.architecture
         self._mask, self._embedding, self._head, self._machine = dflash.mask, embedding, head, machine
         packed = cached(dflash, [], weights, _pack(dflash, embedding, machine, weights))
-        self._fuse = matrix_of(packed, "fuse", len(self.taps) * shape.hidden)
+        self._fuse = matrix_of(packed, "fuse", len(self.hidden_layers) * shape.hidden)
         self._context, self._fuse_norm = matrix_of(packed, "context", shape.hidden), packed["fuse_norm.weight"]
         self._norm = dflash.read("norm.weight") * head.balance
         self._stack = Stack(machine, shape, packed, page_count, half=weights != "float32")
@@ -36,7 +36,9 @@ class NativeDFlash:
         self._stack.inject([(pages, causal_rows([0] * len(states), start))], context)
         return np.empty(0, np.float32)
 
-    def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
+    def denoise(
+        self, pages: Sequence[int], start: int, hidden_state: Floats, noisy: Sequence[int], match: int
+    ) -> Floats:
         """The logits of each mask after the last settled token."""
         tokens = [noisy[0], *[self._mask] * (self.block - 1)]
         x, logits = self._embedding[tokens], np.empty((self.block - 1, self._shape.vocabulary), np.float32)

@@ -28,16 +28,16 @@ class Stack:
         self._core = _core.Transformer(machine, core_shape, layers, self.cache)
 
     def forward(
-        self, sequences: Sequences, x: Floats, taps: Sequence[int] = (), marks: Sequence[int] | int = 0
+        self, sequences: Sequences, x: Floats, hidden_layers: Sequence[int] = (), marks: Sequence[int] | int = 0
     ) -> Floats:
-        """Runs `x` through the layers in place, and returns the output of the layers in `taps`.
+        """Runs `x` through the layers in place, and returns the output of the layers in `hidden_layers`.
 
-        A row's marks are a sum of `_core.ADAPTED` and `_core.UNREAD`. An unread row of `x` ends as anything.
+        A row's marks are a sum of `_core.ADAPTED` and `_core.NO_LOGITS`. An unread row of `x` ends as anything.
         """
-        states = np.empty((len(x), len(taps), x.shape[1]), np.float32)
+        states = np.empty((len(x), len(hidden_layers), x.shape[1]), np.float32)
         rows, pages = _flatten(sequences)
         rows[:, -1] = marks
-        self._core.forward(rows, pages, x, np.array(taps, np.int32), states)
+        self._core.forward(rows, pages, x, np.array(hidden_layers, np.int32), states)
         return states
 
     def inject(self, sequences: Sequences, keys_and_values: Floats) -> None:
@@ -86,6 +86,6 @@ def _flatten(sequences: Sequences) -> tuple[NDArray[np.int64], NDArray[np.int32]
     tables: list[int] = []
     for pages, rows in sequences:
         for row in rows:
-            fields += (row.position, row.slot, row.sees, row.also_sees, len(tables), 0)
+            fields += (row.position, row.slot, row.kv_len, row.tree_mask, len(tables), 0)
         tables += pages
     return np.array(fields, np.int64).reshape(-1, 6), np.array(tables, np.int32)

@@ -27,7 +27,7 @@ def copy_page(cache: Tensor, source: int, target: int) -> None:
 class _Member(NamedTuple):
     first_row: int
     pages: Sequence[int]
-    limits: NDArray[np.int64]  # for each row: the earliest slot that it sees, `sees` and `also_sees`
+    limits: NDArray[np.int64]  # for each row: the earliest slot that it sees, `kv_len` and `tree_mask`
     slots: range  # all that its rows see
 
 
@@ -46,10 +46,10 @@ class PagedAttention:
         alike: dict[tuple[int, int], list[_Member]] = defaultdict(list)
         first = 0
         for index, segment in enumerate(segments):
-            limits = np.array([(0, row.sees, row.also_sees) for row in segment.rows], np.int64)
+            limits = np.array([(0, row.kv_len, row.tree_mask) for row in segment.rows], np.int64)
             if earliest:
                 limits[:, 0] = np.maximum(earliest[index], 0)
-            slots = range(limits[:, 0].min(), max(row.sees + row.also_sees.bit_length() for row in segment.rows))
+            slots = range(limits[:, 0].min(), max(row.kv_len + row.tree_mask.bit_length() for row in segment.rows))
             alike[len(limits).bit_length(), len(slots).bit_length()].append(
                 _Member(first, segment.pages, limits, slots)
             )
@@ -76,9 +76,9 @@ def _padded(members: Sequence[_Member]) -> list[NDArray[np.generic]]:
     rows, slots, visible = [], [], []
     for member in members:
         own, keys = np.minimum(queries, len(member.limits) - 1), member.slots.start + offsets
-        earliest, sees, also_sees = member.limits[own].T[..., None]
+        earliest, kv_len, tree_mask = member.limits[own].T[..., None]
         rows.append(member.first_row + own)
         slots.append(places(member.pages, np.minimum(keys, member.slots[-1])))
-        named = (also_sees >> np.clip(keys - sees, 0, 63) & 1).astype(bool)
-        visible.append(((keys < sees) | named) & (keys >= earliest))
+        named = (tree_mask >> np.clip(keys - kv_len, 0, 63) & 1).astype(bool)
+        visible.append(((keys < kv_len) | named) & (keys >= earliest))
     return [np.stack(rows), np.stack(slots), np.stack(visible)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from unmask.backends.interface import Readout, Segment
+from unmask.backends.interface import Segment, SegmentOutput
 from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention
 from unmask.backends.torch.device import DeviceBackend
@@ -17,26 +17,26 @@ from unmask.loading.tensors import StoredTensors
 
 class TorchBackend(DeviceBackend):
     @torch.no_grad()
-    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+    def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         shape = self.architecture
         rows = [(row.token, row.position, segment.adapted) for segment in segments for row in segment.rows]
         tokens, positions, adapted = torch.tensor(rows, device=self.device).T
         turn, attend = layers.turn_at(shape.rope, positions), PagedAttention(segments, self._caches[0], self.device)
         traits = layers.row_traits(shape, positions, adapted if any(segment.adapted for segment in segments) else None)
-        taps = {layer for segment in segments for layer in segment.taps}
+        hidden_layers = {layer for segment in segments for layer in segment.hidden_layers}
 
         x, states = self._weights["embed.weight"][tokens], {}
         for layer in range(shape.layers):
             x = layers.run_layer(self._weights, layer, x, shape, turn, attend, traits)
-            if layer in taps:
+            if layer in hidden_layers:
                 states[layer] = x
 
-        readouts, first = [], 0
-        for segment, picks in zip(segments, self._read(segments, x), strict=True):
-            own = [states[layer][first : first + len(segment.rows)] for layer in segment.taps]
-            readouts.append(Readout(picks, torch.stack(own, dim=1).float().cpu().numpy() if own else None))
+        outputs, first = [], 0
+        for segment, samples in zip(segments, self._read(segments, x), strict=True):
+            own = [states[layer][first : first + len(segment.rows)] for layer in segment.hidden_layers]
+            outputs.append(SegmentOutput(samples, torch.stack(own, dim=1).float().cpu().numpy() if own else None))
             first += len(segment.rows)
-        return readouts
+        return outputs
 
     def logits(self, x: Tensor) -> Tensor:
         return layers.logits(self._weights, x, self.architecture.eps)

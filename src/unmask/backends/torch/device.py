@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import PAGE, Backend, Pick, Segment
+from unmask.backends.interface import PAGE, Backend, SampledToken, Segment
 from unmask.backends.torch import PageCount
 from unmask.backends.torch.attention import copy_page, places
 from unmask.backends.torch.sampling import pick_from, read_logits
@@ -59,16 +59,16 @@ class DeviceBackend(Backend):
         for cache in self._caches:
             copy_page(cache, source, target)
 
-    def _read(self, segments: Sequence[Segment], x: Tensor) -> list[list[Pick | None]]:
+    def _read(self, segments: Sequence[Segment], x: Tensor) -> list[list[SampledToken | None]]:
         """Every read is sampled, on or off the accepted path: asking the host which to skip would cost more."""
-        reads = [(segment, read) for segment in segments for read in segment.reads]
+        logits_requests = [(segment, read) for segment in segments for read in segment.logits_requests]
         rows, first = [], 0
         for segment in segments:
-            rows += [first + read.row for read in segment.reads]
+            rows += [first + read.row for read in segment.logits_requests]
             first += len(segment.rows)
         top = min(max(segment.top for segment in segments), self.architecture.vocabulary)
-        pieces = [slice(start, start + LOGIT_ROWS) for start in range(0, len(reads), LOGIT_ROWS)]
-        results = [read_logits(self.logits(x[rows[piece]]), reads[piece], top) for piece in pieces]
+        pieces = [slice(start, start + LOGIT_ROWS) for start in range(0, len(logits_requests), LOGIT_ROWS)]
+        results = [read_logits(self.logits(x[rows[piece]]), logits_requests[piece], top) for piece in pieces]
         on_host = iter(torch.cat(results).tolist() if results else [])
         return [picks_of(segment, on_host) for segment in segments]
 
@@ -80,13 +80,13 @@ class DeviceBackend(Backend):
             raise UnmaskError(f"{name} does not fit on {self.device}; choose a smaller model.") from error
 
 
-def picks_of(segment: Segment, results: Iterator[list[float]]) -> list[Pick | None]:
-    picks: list[Pick | None] = []
-    for read, result in zip(segment.reads, results, strict=False):
-        earlier = picks[read.after] if read.after >= 0 else None
+def picks_of(segment: Segment, results: Iterator[list[float]]) -> list[SampledToken | None]:
+    samples: list[SampledToken | None] = []
+    for read, result in zip(segment.logits_requests, results, strict=False):
+        earlier = samples[read.after] if read.after >= 0 else None
         wanted = read.after < 0 or (earlier is not None and earlier.token == segment.rows[read.row].token)
-        picks.append(pick_from(result, segment, read) if wanted else None)
-    return picks
+        samples.append(pick_from(result, segment, read) if wanted else None)
+    return samples
 
 
 def _usable(name: str) -> torch.device:

@@ -16,7 +16,7 @@ from unmask.storage import Floats
 
 class TorchDFlash:
     def __init__(self, dflash: DFlash, weights: layers.Weights, cache: Tensor) -> None:
-        self.taps, self.block = dflash.taps, dflash.block
+        self.hidden_layers, self.block = dflash.hidden_layers, dflash.block
         self._shape, self._mask = dflash.architecture, dflash.mask
         self._weights, self._cache = weights, cache
 
@@ -32,7 +32,9 @@ class TorchDFlash:
         return np.empty(0, np.float32)  # all that it knows is in its cache
 
     @torch.no_grad()
-    def denoise(self, pages: Sequence[int], start: int, gist: Floats, noisy: Sequence[int], match: int) -> Floats:
+    def denoise(
+        self, pages: Sequence[int], start: int, hidden_state: Floats, noisy: Sequence[int], match: int
+    ) -> Floats:
         """The logits of each mask after the last settled token."""
         shape, device = self._shape, self._cache.device
         tokens = [noisy[0], *[self._mask] * (self.block - 1)]

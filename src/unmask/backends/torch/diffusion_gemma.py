@@ -12,7 +12,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from unmask.backends.interface import Image, Readout, Segment
+from unmask.backends.interface import Image, Segment, SegmentOutput
 from unmask.backends.torch.attention import PagedAttention
 from unmask.backends.torch.device import LOGIT_ROWS, DeviceBackend, picks_of
 from unmask.backends.torch.pictures import decode_images
@@ -38,13 +38,13 @@ class _Patches(NamedTuple):
 
 class GemmaBackend(DeviceBackend):
     @torch.no_grad()
-    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+    def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         """Finished text goes first, since a canvas of the same pass may look at it."""
         texts, canvases = [s for s in segments if not s.denoising], [s for s in segments if s.denoising]
         if texts:
             self._encode(texts)
-        readouts = iter(self._denoise(canvases) if canvases else ())
-        return [next(readouts) if segment.denoising else Readout([]) for segment in segments]
+        outputs = iter(self._denoise(canvases) if canvases else ())
+        return [next(outputs) if segment.denoising else SegmentOutput([]) for segment in segments]
 
     def logits(self, x: Tensor) -> Tensor:
         cap = self._model.final_logit_softcapping
@@ -91,14 +91,14 @@ class GemmaBackend(DeviceBackend):
                 x[first + at : first + at + image.length] = self._look_at(image)
                 if self._text.use_bidirectional_attention == "vision":  # then an image sees all of itself
                     for index in range(at, at + image.length):
-                        rows[index] = rows[index]._replace(sees=image.start + image.length)
+                        rows[index] = rows[index]._replace(kv_len=image.start + image.length)
                         own[index] = min(own[index], image.start)
             widened.append(replace(segment, rows=rows))
             earliest.append(own)
             first += len(rows)
         self._run_layers(self._encoder.language_model, widened, x, earliest)
 
-    def _denoise(self, segments: Sequence[Segment]) -> list[Readout]:
+    def _denoise(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         x, lengths = self._embed(segments), [len(segment.rows) for segment in segments]
         pairs = zip(segments, x.split(lengths), strict=True)
         carried = [s.carry if isinstance(s.carry, Tensor) else torch.zeros_like(own) for s, own in pairs]
@@ -108,7 +108,7 @@ class GemmaBackend(DeviceBackend):
         x = self._decoder.norm(self._run_layers(self._decoder, segments, x, earliest))
         results = [self._read_canvas(*pair) for pair in zip(segments, x.split(lengths), strict=True)]
         return [
-            Readout(picks_of(segment, iter(numbers.tolist())), carry=carry)
+            SegmentOutput(picks_of(segment, iter(numbers.tolist())), carry=carry)
             for segment, (numbers, carry) in zip(segments, results, strict=True)
         ]
 
@@ -117,10 +117,10 @@ class GemmaBackend(DeviceBackend):
         table, numbers, expected = self._decoder.embed_tokens, [], []
         for start in range(0, len(x), LOGIT_ROWS):
             logits = self.logits(x[start : start + LOGIT_ROWS])
-            reads = [(segment, read) for read in segment.reads[start : start + LOGIT_ROWS]]
-            numbers.append(read_logits(logits, reads, min(segment.top, logits.shape[1])))
-            chances = tempered(logits, [segment.sampling] * len(logits)).softmax(dim=1).to(self.dtype)
-            expected.append(chances @ table.weight * table.embed_scale.to(self.dtype))
+            logits_requests = [(segment, read) for read in segment.logits_requests[start : start + LOGIT_ROWS]]
+            numbers.append(read_logits(logits, logits_requests, min(segment.top, logits.shape[1])))
+            probabilities = tempered(logits, [segment.sampling] * len(logits)).softmax(dim=1).to(self.dtype)
+            expected.append(probabilities @ table.weight * table.embed_scale.to(self.dtype))
         return torch.cat(numbers), torch.cat(expected)
 
     def _embed(self, segments: Sequence[Segment]) -> Tensor:

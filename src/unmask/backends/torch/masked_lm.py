@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from unmask.backends.interface import Readout, Segment
+from unmask.backends.interface import Segment, SegmentOutput
 from unmask.backends.torch.device import DeviceBackend
 from unmask.backends.torch.pretrained import load_pretrained, size_in_bytes
 from unmask.loading.checkpoint import Checkpoint
@@ -15,10 +15,10 @@ from unmask.loading.checkpoint import Checkpoint
 
 class MaskedBackend(DeviceBackend):
     @torch.no_grad()
-    def run(self, segments: Sequence[Segment]) -> list[Readout]:
+    def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         alike = defaultdict(list)  # texts of about the same length are padded into one call
         for index, segment in enumerate(segments):
-            if any((row.position, row.sees) != (at, len(segment.rows)) for at, row in enumerate(segment.rows)):
+            if any((row.position, row.kv_len) != (at, len(segment.rows)) for at, row in enumerate(segment.rows)):
                 raise ValueError("a masked language model reads its whole text in every pass")
             alike[len(segment.rows).bit_length()].append(index)
 
@@ -30,7 +30,7 @@ class MaskedBackend(DeviceBackend):
             states = self._model(input_ids=tokens, attention_mask=visible, return_dict=True).logits
             outputs |= {index: own[: len(text)] for index, text, own in zip(indices, texts, states, strict=True)}
         x = torch.cat([outputs[index] for index in range(len(segments))])
-        return [Readout(picks) for picks in self._read(segments, x)]
+        return [SegmentOutput(samples) for samples in self._read(segments, x)]
 
     def logits(self, x: Tensor) -> Tensor:
         return self._head(x).float()

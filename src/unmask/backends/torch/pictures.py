@@ -11,8 +11,8 @@ from PIL import Image, ImageOps
 
 from unmask.errors import RequestError
 
-MOST_BYTES = 20 << 20
-MOST_PIXELS = 50_000_000
+MAX_BYTES = 20 << 20
+MAX_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _HEADER = re.compile(r"\s*data:[^,]{0,200};\s*base64,", re.IGNORECASE)
 _URL_SAFE = str.maketrans("-_", "+/", " \t\r\n=")
@@ -27,11 +27,11 @@ def decode_images(urls: Sequence[str]) -> Iterator[Image.Image]:
 def _content(url: str, name: str) -> bytes:
     if not (header := _HEADER.match(url)):
         raise RequestError(f"{name} is not a base64 data URL; send it as data:image/png;base64,...", "messages")
-    too_large = RequestError(f"{name} is larger than {MOST_BYTES >> 20} MB; send a smaller one.", "messages")
-    if len(url) > 2 * MOST_BYTES:
+    too_large = RequestError(f"{name} is larger than {MAX_BYTES >> 20} MB; send a smaller one.", "messages")
+    if len(url) > 2 * MAX_BYTES:
         raise too_large
     text = unquote(url[header.end() :]).translate(_URL_SAFE)
-    if len(text) * 3 // 4 > MOST_BYTES:
+    if len(text) * 3 // 4 > MAX_BYTES:
         raise too_large
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
@@ -43,11 +43,11 @@ def _decode(content: bytes, name: str) -> Image.Image:
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         return _as_seen(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError as error:
-        raise RequestError(f"{name} has more than {MOST_PIXELS:,} pixels; scale it down.", "messages") from error
+        raise RequestError(f"{name} has more than {MAX_PIXELS:,} pixels; scale it down.", "messages") from error
     except Exception as error:  # Pillow's decoders raise all kinds
         message = f"{name} is broken, or is not a PNG, JPEG, WebP or GIF; save it again as one of those."
         raise RequestError(message, "messages") from error

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unmask.backends.interface import Pick, Read, Sampling, Segment
+from unmask.backends.interface import LogitsRequest, SampledToken, Sampling, Segment
 
 _COLDEST = 1e-6  # anything colder is greedy
 
@@ -26,33 +26,33 @@ def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
     return -torch.log(-torch.where(uniform < 0.5, uniform.log(), torch.log1p(-distance)))
 
 
-def read_logits(logits: Tensor, reads: Sequence[tuple[Segment, Read]], top: int) -> Tensor:
+def read_logits(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsRequest]], top: int) -> Tensor:
     """Per row: pick, log-probability, entropy, the named token's score, `top` tokens and their log-probabilities."""
     device = logits.device
-    for row, (segment, read) in zip(logits, reads, strict=True):
-        if len(read.repeated) and (penalty := segment.sampling.repetition_penalty) != 1:
-            seen = row[repeated := list(read.repeated)]
+    for row, (segment, wanted) in zip(logits, logits_requests, strict=True):
+        if len(wanted.repeated) and (penalty := segment.sampling.repetition_penalty) != 1:
+            seen = row[repeated := list(wanted.repeated)]
             row[repeated] = torch.where(seen > 0, seen / penalty, seen * penalty)
-        if read.bias:
-            row[list(read.bias)] += torch.tensor(list(read.bias.values()), device=device)
-        if read.allowed is not None:
-            row.masked_fill_(~torch.from_numpy(read.allowed).to(device), -math.inf)
+        if wanted.bias:
+            row[list(wanted.bias)] += torch.tensor(list(wanted.bias.values()), device=device)
+        if wanted.allowed is not None:
+            row.masked_fill_(~torch.from_numpy(wanted.allowed).to(device), -math.inf)
 
-    picks, described = _draw(logits, reads)
-    picks, logprobs = picks[:, None], described.log_softmax(dim=1)
+    samples, described = _draw(logits, logits_requests)
+    samples, logprobs = samples[:, None], described.log_softmax(dim=1)
     entropy = torch.special.entr(logprobs.exp()).sum(dim=1, keepdim=True)
-    named = torch.tensor([[read.score or 0] for _, read in reads], device=device)
+    named = torch.tensor([[wanted.score or 0] for _, wanted in logits_requests], device=device)
     best = logprobs.topk(top, dim=1)
-    checked = torch.where(entropy.isfinite(), picks, -1)
-    columns = (checked, logprobs.gather(1, picks), entropy, logprobs.gather(1, named), best.indices, best.values)
+    checked = torch.where(entropy.isfinite(), samples, -1)
+    columns = (checked, logprobs.gather(1, samples), entropy, logprobs.gather(1, named), best.indices, best.values)
     return torch.cat([column.float() for column in columns], dim=1)  # float32 holds token ids exactly
 
 
-def pick_from(row: list[float], segment: Segment, read: Read) -> Pick:
+def pick_from(row: list[float], segment: Segment, wanted: LogitsRequest) -> SampledToken:
     token, logprob, entropy, scored, *ranking = row
     tokens, logprobs = ranking[: len(ranking) // 2], ranking[len(ranking) // 2 :]
     top = list(zip(map(int, tokens[: segment.top]), logprobs, strict=False))
-    return Pick(int(token), logprob, entropy, top, None if read.score is None else scored)
+    return SampledToken(int(token), logprob, entropy, top, None if wanted.score is None else scored)
 
 
 def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
@@ -75,16 +75,16 @@ def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
     return scaled
 
 
-def _draw(logits: Tensor, reads: Sequence[tuple[Segment, Read]]) -> tuple[Tensor, Tensor]:
+def _draw(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsRequest]]) -> tuple[Tensor, Tensor]:
     """Each row's pick, and the logits that its Pick is to describe."""
-    samplings, device = [segment.sampling for segment, _ in reads], logits.device
+    samplings, device = [segment.sampling for segment, _ in logits_requests], logits.device
     flags = [(sampling.temperature >= _COLDEST, sampling.shaped) for sampling in samplings]
     if not any(map(any, flags)):
         return logits.argmax(dim=1), logits
     scaled, (warm, shaped) = tempered(logits, samplings), torch.tensor(flags, device=device).split(1, dim=1)
     described = torch.where(shaped, scaled, logits)
     if any(is_warm for is_warm, _ in flags):
-        keys = torch.tensor([_signed(read.key) for _, read in reads], device=device)
+        keys = torch.tensor([_signed(wanted.key) for _, wanted in logits_requests], device=device)
         scaled = scaled + gumbel(keys, logits.shape[1]) * warm
     return scaled.argmax(dim=1), described
 

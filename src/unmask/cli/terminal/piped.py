@@ -5,7 +5,7 @@ import sys
 from unmask.cli import options
 from unmask.text.files import read_text
 
-_MOST_INPUT_BYTES = 16 << 20
+_MAX_INPUT_BYTES = 16 << 20
 _PATIENCE_S = 3
 
 
@@ -18,7 +18,7 @@ def piped_text(optional: bool = False) -> str:
             options.say(f"Nothing came on standard input in {_PATIENCE_S} s; to wait for it, pipe the prompt in too.")
             return ""
         options.say("Waiting for standard input.")
-    return read_text(sys.stdin.buffer, "The input", _MOST_INPUT_BYTES).strip("\n")
+    return read_text(sys.stdin.buffer, "The input", _MAX_INPUT_BYTES).strip("\n")
 
 
 def _is_silent() -> bool:

@@ -10,7 +10,7 @@ from unmask.request import Json
 Schema = Json | bool
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
-MOST_NESTING = 48
+MAX_NESTING = 48
 
 _SCHEMA, _NUMBER = (dict, bool), (int, float)
 _SHAPES: dict[str, type | tuple[type, ...]] = {
@@ -46,8 +46,8 @@ class Document:
     def read(self, schema: Any, depth: int) -> Json:
         """The keywords that constrain, without the annotations. `false` is an empty enum."""
         self.check_time()
-        if depth > MOST_NESTING:
-            raise TooComplex(f"is nested more than {MOST_NESTING} deep")
+        if depth > MAX_NESTING:
+            raise TooComplex(f"is nested more than {MAX_NESTING} deep")
         if isinstance(schema, bool):
             return {} if schema else {"enum": []}
         if not isinstance(schema, dict):

@@ -11,8 +11,8 @@ from unmask.constraints.schemas.negation import disjoint, failures
 from unmask.errors import RequestError
 from unmask.request import Json
 
-MOST_SCHEMA_CHARACTERS = 256 << 10
-_MOST_SECONDS = 1.0  # of this thread's processor time
+MAX_SCHEMA_CHARACTERS = 256 << 10
+_MAX_SECONDS = 1.0  # of this thread's processor time
 
 _KEPT = ("type", "const", "required", "minLength", "maxLength", "minItems", "maxItems", "multipleOf")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -32,11 +32,11 @@ _BEYOND_REGULAR = re.compile(r"(?<!\\)(?:\\\\)*(?:\(\?<?[=!]|\\[1-9bBk])")
 
 def enforceable(schemas: Iterable[Json], param: str) -> Iterator[tuple[Json, str | None]]:
     """Each schema for llguidance, and a warning if it allows less than the original. They share the limits."""
-    deadline, size = time.thread_time() + _MOST_SECONDS, 0
+    deadline, size = time.thread_time() + _MAX_SECONDS, 0
     for schema in schemas:
         try:
-            if (size := size + len(json.dumps(schema))) > MOST_SCHEMA_CHARACTERS:
-                raise TooComplex(f"is larger than {MOST_SCHEMA_CHARACTERS >> 10} kB")
+            if (size := size + len(json.dumps(schema))) > MAX_SCHEMA_CHARACTERS:
+                raise TooComplex(f"is larger than {MAX_SCHEMA_CHARACTERS >> 10} kB")
             narrowing = _Narrowing(Document(schema, deadline))
             yield narrowing.whole(), " ".join(narrowing.notes) or None
         except (Unenforceable, RecursionError) as error:

@@ -7,7 +7,7 @@ from typing import Any
 from unmask.constraints.schemas.document import TYPES, Document, listed
 from unmask.request import Json
 
-_MOST_DEPTH = 8  # giving up is sound: it only finds fewer ways
+_MAX_DEPTH = 8  # giving up is sound: it only finds fewer ways
 _BOUNDS = {
     "minimum": "exclusiveMaximum",
     "maximum": "exclusiveMinimum",
@@ -19,7 +19,7 @@ _SIZES = {"Length": "string", "Items": "array"}
 
 def failures(document: Document, schema: Any, depth: int = 0) -> Iterator[Json]:
     """Schemas whose values all fail `schema`. Together they need not cover every value that does."""
-    if depth > _MOST_DEPTH:
+    if depth > _MAX_DEPTH:
         return
     read = document.read(schema, depth)
     if "$ref" in read:  # older drafts ignore what stands beside it
@@ -56,7 +56,7 @@ def failures(document: Document, schema: Any, depth: int = 0) -> Iterator[Json]:
 
 def disjoint(document: Document, one: Any, other: Any, within: Json, depth: int = 0) -> bool:
     """True if it is plain that no value of the type of `within` satisfies both."""
-    if depth > _MOST_DEPTH:
+    if depth > _MAX_DEPTH:
         return False
     ones, others = (list(document.parts(schema, ("allOf",), depth)) for schema in (one, other))
     parts: list[Json] = [*ones, *others, {key: within[key] for key in ("type", "required") if key in within}]

@@ -6,30 +6,30 @@ from functools import lru_cache
 
 import numpy as np
 
-from unmask.backends.interface import Pick
+from unmask.backends.interface import SampledToken
 from unmask.decoding.diffusion.settings import Parts, Schedule
 
 
-def confidence(pick: Pick) -> float:
-    return min(1.0, math.exp(pick.logprob))
+def confidence(sample: SampledToken) -> float:
+    return min(1.0, math.exp(sample.logprob))
 
 
-def committed(parts: Parts, picks: Mapping[int, Pick], count: int, luck: Callable[[int], int]) -> list[int]:
-    """At least one of the places in `picks`. `count` is the schedule's, and `luck` a random number for a place."""
-    places = list(picks)
+def committed(parts: Parts, samples: Mapping[int, SampledToken], count: int, luck: Callable[[int], int]) -> list[int]:
+    """At least one of the places in `samples`. `count` is the schedule's, and `luck` a random number for a place."""
+    places = list(samples)
     if parts.entropy_bound is not None:
-        return [places[index] for index in within_entropy([picks[at].entropy for at in places], parts.entropy_bound)]
+        return [places[index] for index in within_entropy([samples[at].entropy for at in places], parts.entropy_bound)]
     scores: dict[str, Callable[[int], float]] = {
-        "confidence": lambda at: picks[at].logprob,
-        "margin": lambda at: _margin(picks[at]),
-        "entropy": lambda at: -picks[at].entropy,
+        "confidence": lambda at: samples[at].logprob,
+        "margin": lambda at: _margin(samples[at]),
+        "entropy": lambda at: -samples[at].entropy,
         "random": luck,
         "leftmost": lambda at: -at,
     }
     ranked = sorted(places, key=scores[parts.score], reverse=True)
     if parts.threshold is None:
         return ranked[:count]
-    return ranked[:1] + [at for at in ranked[1:] if confidence(picks[at]) > parts.threshold]
+    return ranked[:1] + [at for at in ranked[1:] if confidence(samples[at]) > parts.threshold]
 
 
 def within_entropy(entropies: Sequence[float], bound: float) -> list[int]:
@@ -50,8 +50,8 @@ def counts(schedule: Schedule, places: int, steps: int) -> tuple[int, ...]:
     return tuple(share for share in (*shares, left) if share)
 
 
-def _margin(pick: Pick) -> float:
-    first, second, *_ = (math.exp(logprob) for _, logprob in (*pick.top, (0, -math.inf)))
+def _margin(sample: SampledToken) -> float:
+    first, second, *_ = (math.exp(logprob) for _, logprob in (*sample.top, (0, -math.inf)))
     return first - second
 
 

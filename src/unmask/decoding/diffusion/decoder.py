@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from unmask.backends.interface import Pick, Read, Readout, Segment
-from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
+from unmask.backends.interface import LogitsRequest, SampledToken, Segment, SegmentOutput
+from unmask.decoding.decoder import Budget, Decoder, GenerationParams, Place, token_of
 from unmask.decoding.diffusion.canvas import Canvas
 from unmask.decoding.diffusion.commit import committed, confidence, counts
 from unmask.decoding.diffusion.settings import Parts
@@ -19,21 +19,21 @@ from unmask.families.architecture import Diffusion
 class DiffusionDecoder(Decoder):
     """Under an approximate cache, `cached` covers the stale slots too, and so shows whether they are still there."""
 
-    def __init__(self, task: Task, model: Diffusion, parts: Parts, canvas: Canvas) -> None:
-        super().__init__(task)
+    def __init__(self, params: GenerationParams, model: Diffusion, parts: Parts, canvas: Canvas) -> None:
+        super().__init__(params)
         self.end = min(self.end, len(self.tokens) + canvas.room)
         self.cache_kind = None if parts.cache == "none" else canvas.cache_kind
         self.canvas = canvas
         self._model = model
         self._parts = parts
-        self._sampling = task.sampling
-        if task.sampling.temperature:
-            top_p = task.sampling.top_p if "top_p" in task.given else parts.top_p
-            self._sampling = replace(task.sampling, top_p=top_p, shaped=parts.shaped)
-        self._drafts: dict[int, Pick] = {}  # committed, but not settled
+        self._sampling = params.sampling
+        if params.sampling.temperature:
+            top_p = params.sampling.top_p if "top_p" in params.given else parts.top_p
+            self._sampling = replace(params.sampling, top_p=top_p, shaped=parts.shaped)
+        self._drafts: dict[int, SampledToken] = {}  # committed, but not settled
         self._wanted_mask: set[int] = set()  # places where the model's candidate has been the mask itself
         self._places: Sequence[int] = ()  # of the planned reads
-        self._constrained = False  # whether the guide rules tokens out at the cursor
+        self._constrained = False  # whether the constraint rules tokens out at the cursor
         self._refreshed_from: list[int] | None = None  # the canvas whose keys and values the approximate cache holds
         self._step = self._editing_steps = 0  # passes over this window: in all, and once it had no masks
         canvas.move_window()
@@ -41,12 +41,12 @@ class DiffusionDecoder(Decoder):
         self._caught_up_at = canvas.stretch.start  # with less than this in the cache, it is reading a prompt
 
     @property
-    def unread(self) -> int:
+    def prefill_left(self) -> int:
         reading = self._parts.cache != "none" and self.cached < self._caught_up_at
         return self.canvas.stretch.start - self.cached if reading else 0
 
     @property
-    def least_rows(self) -> int:
+    def min_rows(self) -> int:
         return len(self._span())
 
     @property
@@ -59,33 +59,36 @@ class DiffusionDecoder(Decoder):
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         canvas, start = self.canvas, self.canvas.stretch.start
         self._places = ()
-        if self.unread or self._opens_block():
-            stop = min(canvas.horizon(self.cached + budget.rows - 1), start) if self.unread else start
+        if self.prefill_left or self._opens_block():
+            stop = min(canvas.horizon(self.cached + budget.rows - 1), start) if self.prefill_left else start
             return self._plan_reading(pages, range(self.cached, stop))
         if self._refreshed_from and self.cached <= start:
             return Segment(pages, canvas.rows(canvas.stretch, self._refreshed_from), [])
         return self._plan_denoising(pages, self._span())
 
-    def take(self, segment: Segment, readout: Readout) -> None:
-        picks = {at: pick for at, pick in zip(self._places, readout.picks, strict=True) if pick}
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
+        samples = {at: sample for at, sample in zip(self._places, output.samples, strict=True) if sample}
         canvas, end = self.canvas, segment.rows[-1].slot + 1
         if self._parts.cache != "none":
             self.cached = max(self.cached, min(end, canvas.stretch.start) if self._parts.cache == "exact" else end)
-        if not picks:
+        if not samples:
             return
         self._caught_up_at = canvas.stretch.start
         if end <= canvas.stretch.start:
-            self._commit(picks)
+            self._commit(samples)
             self._settle_one()
             self._settle()
             return
         if refreshes := self._parts.cache in ("prefix", "dual") and self._is_refresh():
             self._refreshed_from = canvas.tokens.copy()
-        self._take_denoising(picks, alone=refreshes and self._parts.lone_opening)
+        self._take_denoising(samples, alone=refreshes and self._parts.lone_opening)
 
     def draft(self) -> list[Place]:
-        picks = map(self._drafts.get, self.canvas.ahead()[: self.end - len(self.tokens)])
-        return [Place(pick.token, confidence(pick), not self._revises()) if pick else Place(None) for pick in picks]
+        samples = map(self._drafts.get, self.canvas.ahead()[: self.end - len(self.tokens)])
+        return [
+            Place(sample.token, confidence(sample), not self._revises()) if sample else Place(None)
+            for sample in samples
+        ]
 
     def _opens_block(self) -> bool:
         """Whether the next token is a block's first, and the row that predicts it lies in the finished text."""
@@ -108,7 +111,7 @@ class DiffusionDecoder(Decoder):
         window = self.canvas.window
         if not self._parts.padded:
             for index, at in enumerate(window, 1):
-                if at in self._drafts and self._drafts[at].token in self.task.end_tokens:
+                if at in self._drafts and self._drafts[at].token in self.params.end_tokens:
                     return window[:index]
         return window
 
@@ -122,52 +125,52 @@ class DiffusionDecoder(Decoder):
         if span.stop < self.canvas.stretch.start or not self._opens_block():
             return Segment(pages, self.canvas.rows(span), [])
         self._places = [span.stop]
-        read = self._without_mask(self._steer(Read(len(span) - 1, self._sampling.key(span.stop))))
-        sampling = replace(self.task.sampling, temperature=0) if self._parts.greedy_opening else self.task.sampling
-        return Segment(pages, self.canvas.rows(span), [read], sampling, self.task.top)
+        asked = self._without_mask(self._process(LogitsRequest(len(span) - 1, self._sampling.key(span.stop))))
+        sampling = replace(self.params.sampling, temperature=0) if self._parts.greedy_opening else self.params.sampling
+        return Segment(pages, self.canvas.rows(span), [asked], sampling, self.params.top)
 
     def _plan_denoising(self, pages: Sequence[int], span: range) -> Segment:
         """Only the cursor's past is known, so only its read gets the grammar. The others share its penalties."""
         canvas = self.canvas
-        steered = self._steer(Read(0))
+        steered = self._process(LogitsRequest(0))
         self._constrained = steered.allowed is not None
         further = steered._replace(allowed=None)
-        if self.guide.thinking and steered.bias:  # the thought may not end the text, but an answer after it may
-            further = further._replace(bias={t: b for t, b in steered.bias.items() if t not in self.task.end_tokens})
+        if self.constraint.thinking and steered.bias:  # the thought may not end the text, but an answer after it may
+            further = further._replace(bias={t: b for t, b in steered.bias.items() if t not in self.params.end_tokens})
         revisable = max(span.start, canvas.stretch.start)  # rows from here on see the drafts
         self._places = [
             at
             for at in self._window()
             if at in canvas.masked or (self._revises() and at in self._drafts and self._row_for(at) >= revisable)
         ]
-        reads = []
+        logits_requests = []
         for at in self._places:
-            read = steered if at == canvas.cursor else further
-            read = read._replace(row=self._row_for(at) - span.start, key=self._sampling.key(at, self._step))
-            reads.append(self._without_mask(read) if at in self._wanted_mask else read)
-        top = max(self.task.top, 2 * (self._parts.score == "margin"))
-        return Segment(pages, canvas.rows(span), reads, self._sampling, top)
+            asked = steered if at == canvas.cursor else further
+            asked = asked._replace(row=self._row_for(at) - span.start, key=self._sampling.key(at, self._step))
+            logits_requests.append(self._without_mask(asked) if at in self._wanted_mask else asked)
+        top = max(self.params.top, 2 * (self._parts.score == "margin"))
+        return Segment(pages, canvas.rows(span), logits_requests, self._sampling, top)
 
-    def _steer(self, read: Read) -> Read:
-        return self.guide.steer(read)
+    def _process(self, asked: LogitsRequest) -> LogitsRequest:
+        return self.constraint.apply(asked)
 
-    def _without_mask(self, read: Read) -> Read:
+    def _without_mask(self, asked: LogitsRequest) -> LogitsRequest:
         """Not from the start: the references leave the mask's share in every confidence."""
-        return read._replace(bias={**(read.bias or {}), self.canvas.mask: -math.inf})
+        return asked._replace(bias={**(asked.bias or {}), self.canvas.mask: -math.inf})
 
-    def _take_denoising(self, picks: dict[int, Pick], alone: bool) -> None:
+    def _take_denoising(self, samples: dict[int, SampledToken], alone: bool) -> None:
         canvas, parts = self.canvas, self._parts
-        self._wanted_mask |= {at for at, pick in picks.items() if token_of(pick) == canvas.mask}
-        picks = {at: pick for at, pick in picks.items() if pick.token != canvas.mask}
+        self._wanted_mask |= {at for at, sample in samples.items() if token_of(sample) == canvas.mask}
+        samples = {at: sample for at, sample in samples.items() if sample.token != canvas.mask}
         was_full = canvas.masked.isdisjoint(self._window())
         edits = {
-            at: pick
-            for at, pick in picks.items()
+            at: sample
+            for at, sample in samples.items()
             if at not in canvas.masked
-            and pick.token != canvas.tokens[at]
-            and confidence(pick) > parts.editing_threshold
+            and sample.token != canvas.tokens[at]
+            and confidence(sample) > parts.editing_threshold
         }
-        candidates = {at: pick for at, pick in picks.items() if at in canvas.masked}
+        candidates = {at: sample for at, sample in samples.items() if at in canvas.masked}
         chosen = [] if alone else committed(parts, candidates, self._count(), self._luck)
         if (alone or self._constrained) and canvas.cursor in candidates:
             chosen.append(canvas.cursor)
@@ -190,28 +193,28 @@ class DiffusionDecoder(Decoder):
     def _luck(self, place: int) -> int:
         return self._sampling.key(place, self._step)
 
-    def _commit(self, picks: dict[int, Pick]) -> None:
-        for at, pick in picks.items():
-            self.canvas.write(at, token_of(pick))
-            self._drafts[at] = pick._replace(top=pick.top[: self.task.top])
+    def _commit(self, samples: dict[int, SampledToken]) -> None:
+        for at, sample in samples.items():
+            self.canvas.write(at, token_of(sample))
+            self._drafts[at] = sample._replace(top=sample.top[: self.params.top])
 
     def _settle(self) -> None:
-        """Walks right for as long as the guide accepts what stands there, or knows what must."""
+        """Walks right for as long as the constraint accepts what stands there, or knows what must."""
         while not self.done:
             at = self.canvas.cursor
-            if at in self._drafts and not self.guide.allows(self._drafts[at].token):
+            if at in self._drafts and not self.constraint.allows(self._drafts[at].token):
                 self._prune()
             if at not in self._drafts:
-                if (token := self.guide.forced()) is None:
+                if (token := self.constraint.forced()) is None:
                     return
-                self._commit({at: Pick(token, 0.0, 0.0, [(token, 0.0)])})
+                self._commit({at: SampledToken(token, 0.0, 0.0, [(token, 0.0)])})
             self._settle_one()
 
     def _settle_one(self) -> None:
         canvas = self.canvas
-        pick = self._drafts.pop(canvas.cursor)
-        self.settle(pick)
-        if pick.token in self.task.end_tokens and self.answer[-1].part == "reasoning":
+        sample = self._drafts.pop(canvas.cursor)
+        self.settle(sample)
+        if sample.token in self.params.end_tokens and self.answer[-1].part == "reasoning":
             self._prune()  # the padding after it would end the answer too
         canvas.advance()
         if not self.done and canvas.cursor > canvas.window[-1]:

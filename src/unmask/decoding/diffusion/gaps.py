@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from unmask.backends.interface import Pick, Read, Readout, Segment
+from unmask.backends.interface import LogitsRequest, SampledToken, Segment, SegmentOutput
 from unmask.decoding.constraint import FINISHED
-from unmask.decoding.decoder import Budget, Task, token_of
+from unmask.decoding.decoder import Budget, GenerationParams, token_of
 from unmask.decoding.diffusion.canvas import Canvas
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.decoder import DiffusionDecoder
@@ -106,20 +106,20 @@ class _Search:
 
 
 class GapDecoder(DiffusionDecoder):
-    """Its answer is the gaps' tokens, one gap after another. `task.prompt` holds all the given ones."""
+    """Its answer is the gaps' tokens, one gap after another. `params.prompt` holds all the given ones."""
 
     canvas: GapCanvas
 
     def __init__(
         self,
-        task: Task,
+        params: GenerationParams,
         model: Diffusion,
         parts: Parts,
         before: Sequence[int],
         gaps: Sequence[Gap],
         banned: Collection[int],
     ) -> None:
-        super().__init__(task, model, parts, GapCanvas(model, before, gaps, parts))
+        super().__init__(params, model, parts, GapCanvas(model, before, gaps, parts))
         self._searches = [_Search(gap) for gap in gaps]
         self._banned = dict.fromkeys(banned, -math.inf)
         self._cells: dict[int, Cell] = {}
@@ -133,29 +133,29 @@ class GapDecoder(DiffusionDecoder):
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         if not self.sizing:
             return super().plan(pages, budget)
-        canvas, reads = self.canvas, []
+        canvas, logits_requests = self.canvas, []
         tokens = canvas.tokens.copy()
         for _, span, follower in self._trials():
-            reads += [self._steer(Read(self._row_for(at))) for at in span]
+            logits_requests += [self._process(LogitsRequest(self._row_for(at))) for at in span]
             if follower is not None:
-                reads.append(Read(self._row_for(span.stop), score=follower))
+                logits_requests.append(LogitsRequest(self._row_for(span.stop), score=follower))
                 tokens[span.stop] = canvas.mask
-        return Segment(pages, canvas.rows(canvas.stretch, tokens), reads)
+        return Segment(pages, canvas.rows(canvas.stretch, tokens), logits_requests)
 
-    def take(self, segment: Segment, readout: Readout) -> None:
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
         self._passes += 1
         if self.sizing:
-            self._take_trials(readout)
+            self._take_trials(output)
         else:
-            super().take(segment, readout)
+            super().take(segment, output)
         if not self.sizing and not self.canvas.ahead():
-            self.guide = FINISHED
+            self.constraint = FINISHED
         self._publish()
 
-    def _commit(self, picks: dict[int, Pick]) -> None:
-        super()._commit(picks)
-        for at, pick in picks.items():
-            self._cells[at] = Cell(pick.token, confidence(pick), self._passes, final=not self._revises())
+    def _commit(self, samples: dict[int, SampledToken]) -> None:
+        super()._commit(samples)
+        for at, sample in samples.items():
+            self._cells[at] = Cell(sample.token, confidence(sample), self._passes, final=not self._revises())
 
     def _settle_one(self) -> None:
         self._cells[self.canvas.cursor] = self._cells[self.canvas.cursor]._replace(final=True)
@@ -165,9 +165,9 @@ class GapDecoder(DiffusionDecoder):
         gaps = [[self._cells.get(at) for at in span] for span in self.canvas.spans]
         self.state = State(gaps, not self.sizing, self._passes)
 
-    def _steer(self, read: Read) -> Read:
-        read = super()._steer(read)
-        return read._replace(bias={**(read.bias or {}), **self._banned})
+    def _process(self, wanted: LogitsRequest) -> LogitsRequest:
+        wanted = super()._process(wanted)
+        return wanted._replace(bias={**(wanted.bias or {}), **self._banned})
 
     def _trials(self) -> list[tuple[_Search, range, int | None]]:
         """The gaps whose length is open, each with the given token that follows it."""
@@ -178,10 +178,10 @@ class GapDecoder(DiffusionDecoder):
             if search.open
         ]
 
-    def _take_trials(self, readout: Readout) -> None:
-        picks = (pick for pick in readout.picks if pick and token_of(pick) >= 0)
+    def _take_trials(self, output: SegmentOutput) -> None:
+        samples = (sample for sample in output.samples if sample and token_of(sample) >= 0)
         for search, span, follower in self._trials():
-            sureness = fmean([next(picks).logprob for _ in span] or [0.0])
-            search.tried(sureness if follower is None else sureness + (next(picks).scored or 0.0))
+            sureness = fmean([next(samples).logprob for _ in span] or [0.0])
+            search.tried(sureness if follower is None else sureness + (next(samples).scored or 0.0))
         self.canvas.lay_out([search.length for search in self._searches])
         self._move_window()

@@ -11,8 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from unmask.backends.interface import Pick, Read, Readout, Sampling, Segment, block_rows, causal_rows
-from unmask.decoding.decoder import Budget, Decoder, Place, Task, token_of
+from unmask.backends.interface import (
+    LogitsRequest,
+    SampledToken,
+    Sampling,
+    Segment,
+    SegmentOutput,
+    block_rows,
+    causal_rows,
+)
+from unmask.decoding.decoder import Budget, Decoder, GenerationParams, Place, token_of
 from unmask.decoding.diffusion.commit import confidence, within_entropy
 from unmask.decoding.diffusion.settings import checked, refusal
 from unmask.families.architecture import Architecture
@@ -55,17 +63,17 @@ def noise(sampling: Sampling, places: range, step: int, vocabulary: int) -> list
 
 
 class RenoisingDecoder(Decoder):
-    """Where the guide objects, the text before that place is pinned, and the same canvas goes on being denoised."""
+    """Where the constraint objects, the text before that place is pinned, and the same canvas is denoised on."""
 
-    def __init__(self, task: Task, vocabulary: int, sampler: Renoising) -> None:
-        super().__init__(task)
-        self.cache_kind = None if task.images else "causal"  # every image has the same tokens
+    def __init__(self, params: GenerationParams, vocabulary: int, sampler: Renoising) -> None:
+        super().__init__(params)
+        self.cache_kind = None if params.images else "causal"  # every image has the same tokens
         self._vocabulary = vocabulary
         self._sampler = sampler
         # The sampler reads its entropies off its own temperatures. A request's would upset it, so only 0 counts:
         # it takes the likeliest tokens, from noise that is always the same.
-        self._greedy = not task.sampling.temperature
-        seed, penalty = 0 if self._greedy else task.sampling.seed, task.sampling.repetition_penalty
+        self._greedy = not params.sampling.temperature
+        seed, penalty = 0 if self._greedy else params.sampling.seed, params.sampling.repetition_penalty
         self._sampling = Sampling(seed=seed, repetition_penalty=penalty, shaped=True)
         self.settle_forced()
         self._open_canvas()
@@ -73,86 +81,86 @@ class RenoisingDecoder(Decoder):
 
     def _open_canvas(self) -> None:
         start = len(self.tokens)
-        self._places = range(start, min(start + self._sampler.block_length, self.task.context))
-        self._kept: dict[int, Pick] = {}
+        self._places = range(start, min(start + self._sampler.block_length, self.params.context))
+        self._kept: dict[int, SampledToken] = {}
         self._text: list[int] = []
         self._carry: object = None
         self._step = self._unchanged_for = 0
 
     @property
-    def unread(self) -> int:
+    def prefill_left(self) -> int:
         return self._places.start - self.cached if self.cached < self._caught_up_at else 0
 
     @property
-    def least_rows(self) -> int:
+    def min_rows(self) -> int:
         return self._places.start - self.cached or len(self._places)
 
     def slots_needed(self, rows: int) -> int:
         return self._places.stop
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
-        start, images = self._places.start, self.task.images
+        start, images = self._places.start, self.params.images
         if self.cached < start:
-            stop = min(self.cached + budget.rows, start) if self.unread else start
+            stop = min(self.cached + budget.rows, start) if self.prefill_left else start
             stop = max([stop, *(image.start + image.length for image in images if image.start < stop)])
             return Segment(pages, causal_rows(self.tokens[self.cached : stop], self.cached), [], images=images)
 
         canvas = noise(self._sampling, self._places, self._step, self._vocabulary)
-        for at, pick in self._kept.items():
-            canvas[at - start] = pick.token
+        for at, sample in self._kept.items():
+            canvas[at - start] = sample.token
         canvas[: len(self.tokens) - start] = self.tokens[start:]
         # Later places share the penalties, but not the grammar, nor a thought's ban on ending.
-        steered = self.guide.steer(Read(0))
-        later = Read(0) if self.guide.thinking else steered._replace(allowed=None)
-        reads = [
+        steered = self.constraint.apply(LogitsRequest(0))
+        later = LogitsRequest(0) if self.constraint.thinking else steered._replace(allowed=None)
+        logits_requests = [
             (steered if at == len(self.tokens) else later)._replace(
                 row=at - start, key=self._sampling.key(at, self._step)
             )
             for at in self._places
         ]
         sampling = replace(self._sampling, temperature=self._sampler.temperature(self._step))
-        rows, top = block_rows(canvas, start), max(self.task.top, 1)
-        return Segment(pages, rows, reads, sampling, top, denoising=True, carry=self._carry)
+        rows, top = block_rows(canvas, start), max(self.params.top, 1)
+        return Segment(pages, rows, logits_requests, sampling, top, denoising=True, carry=self._carry)
 
-    def take(self, segment: Segment, readout: Readout) -> None:
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
         if not segment.denoising:
             self.cached += len(segment.rows)
             self._caught_up_at = max(self._caught_up_at, self.cached)
             return
         sampler, first = self._sampler, len(self.tokens)
-        drawn = [pick for pick in readout.picks[first - self._places.start :] if pick]
-        likeliest, entropies = [self._likeliest(pick) for pick in drawn], [pick.entropy for pick in drawn]
+        drawn = [sample for sample in output.samples[first - self._places.start :] if sample]
+        likeliest, entropies = [self._likeliest(sample) for sample in drawn], [sample.entropy for sample in drawn]
         kept = likeliest if self._greedy else drawn
         self._kept = {first + index: kept[index] for index in within_entropy(entropies, sampler.entropy_bound)}
 
-        text = [pick.token for pick in likeliest]
+        text = [sample.token for sample in likeliest]
         self._unchanged_for = self._unchanged_for + 1 if text == self._text else 0
-        self._text, self._carry, self._step = text, readout.carry, self._step + 1
+        self._text, self._carry, self._step = text, output.carry, self._step + 1
         stable = self._unchanged_for >= sampler.stability_threshold
         sure = statistics.fmean(entropies) < sampler.confidence_threshold
         if (stable and sure) or self._step >= sampler.max_denoising_steps:
             self._settle(likeliest)
 
     def warnings(self) -> list[str]:
-        given = (name for name in ("temperature", "top_p", "top_k", "min_p") if name in self.task.given)
-        unapplied = (name for name in given if getattr(self.task.sampling, name) not in (0, 1))
+        given = (name for name in ("temperature", "top_p", "top_k", "min_p") if name in self.params.given)
+        unapplied = (name for name in given if getattr(self.params.sampling, name) not in (0, 1))
         return [f"{name} is not applied: this model follows its own schedule of temperatures." for name in unapplied]
 
     def draft(self) -> list[Place]:
-        picks = map(self._kept.get, range(len(self.tokens), min(self._places.stop, self.end)))
-        return [Place(pick.token, confidence(pick)) if pick else Place(None) for pick in picks]
+        samples = map(self._kept.get, range(len(self.tokens), min(self._places.stop, self.end)))
+        return [Place(sample.token, confidence(sample)) if sample else Place(None) for sample in samples]
 
-    def _likeliest(self, pick: Pick) -> Pick:
-        token_of(pick)
-        token, logprob = pick.top[0]
-        return pick._replace(token=token, logprob=logprob, top=pick.top[: self.task.top])
+    def _likeliest(self, sample: SampledToken) -> SampledToken:
+        token_of(sample)
+        token, logprob = sample.top[0]
+        return sample._replace(token=token, logprob=logprob, top=sample.top[: self.params.top])
 
-    def _settle(self, picks: Sequence[Pick]) -> None:
-        for pick in picks:
-            if self.done or not self.guide.allows(pick.token):
+    def _settle(self, samples: Sequence[SampledToken]) -> None:
+        for sample in samples:
+            if self.done or not self.constraint.allows(sample.token):
                 break
-            self.settle(pick)
-            if pick.token in self.task.end_tokens:  # if it closed only a thought, what follows is padding
+            self.settle(sample)
+            if sample.token in self.params.end_tokens:  # if it closed only a thought, what follows is padding
                 self._kept = {}
                 break
         self.settle_forced()

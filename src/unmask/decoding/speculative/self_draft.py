@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from unmask.backends.guesses import blended
-from unmask.backends.interface import Backend, Guess, Read, Readout, Segment, block_rows
-from unmask.decoding.decoder import Budget, Place, Task
+from unmask.backends.interface import Backend, Guess, LogitsRequest, Segment, SegmentOutput, block_rows
+from unmask.decoding.decoder import Budget, GenerationParams, Place
 from unmask.decoding.speculative.decoder import VerifiedDecoder
 from unmask.decoding.speculative.tree import Drafter, Node
 from unmask.storage import Floats
@@ -14,14 +14,14 @@ _CANDIDATES = 8  # for each slot
 
 
 class _SlotDrafter(Drafter):
-    slots: Sequence[dict[int, float]] = ()  # the chances of the tokens after the block's first
+    slots: Sequence[dict[int, float]] = ()  # the probabilities of the tokens after the block's first
 
     def _expand(self, frontier: list[Node], block: Floats | None, depth: int) -> list[dict[int, float]]:
         matched = super()._expand(frontier, block, depth)
         if depth >= len(self.slots):
             return matched
         return blended(
-            self.slots[depth], [[Guess(token, 0, chance) for token, chance in own.items()] for own in matched]
+            self.slots[depth], [[Guess(token, 0, probability) for token, probability in own.items()] for own in matched]
         )
 
 
@@ -30,9 +30,9 @@ class SelfVerifiedDecoder(VerifiedDecoder):
 
     _drafter: _SlotDrafter
 
-    def __init__(self, task: Task, backend: Backend, mask: int, block: int) -> None:
-        super().__init__(task, backend)
-        self._drafter = _SlotDrafter(self.tokens, task.sampling, None, task.prediction)
+    def __init__(self, params: GenerationParams, backend: Backend, mask: int, block: int) -> None:
+        super().__init__(params, backend)
+        self._drafter = _SlotDrafter(self.tokens, params.sampling, None, params.prediction)
         self._mask = mask
         self._block = block
         self._masks = 0  # in the planned pass
@@ -44,19 +44,19 @@ class SelfVerifiedDecoder(VerifiedDecoder):
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         known = self.tokens[self.cached :]
         self._masks = 0
-        if self.unread or self._drafter.slots or len(known) >= self._block or not self._pays(budget):
+        if self.prefill_left or self._drafter.slots or len(known) >= self._block or not self._pays(budget):
             return super().plan(pages, budget)
         self._masks = self._block - len(known)
         rows = block_rows(known + [self._mask] * self._masks, self.cached)
-        return Segment(pages, rows, [Read(row) for row in range(1, len(rows))], top=_CANDIDATES, adapted=True)
+        return Segment(pages, rows, [LogitsRequest(row) for row in range(1, len(rows))], top=_CANDIDATES, adapted=True)
 
-    def take(self, segment: Segment, readout: Readout) -> None:
+    def take(self, segment: Segment, output: SegmentOutput) -> None:
         if self._masks:
-            picks = filter(None, readout.picks)
-            self._drafter.slots = [{token: math.exp(logprob) for token, logprob in pick.top} for pick in picks]
+            samples = filter(None, output.samples)
+            self._drafter.slots = [{token: math.exp(logprob) for token, logprob in sample.top} for sample in samples]
             return
         before = len(self.tokens)
-        super().take(segment, readout)
+        super().take(segment, output)
         if self._drafter.slots:
             self._expected += 0.15 * (len(self.tokens) - before - self._expected)
         else:  # the text may have become easier

@@ -11,7 +11,7 @@ from unmask.editing.merging.outline import Line, Original, rows_of
 from unmask.editing.merging.places import in_file_order, place_for
 
 _BOM = "\ufeff"
-_MOST_WARNINGS = 5
+_MAX_WARNINGS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +174,7 @@ class _Splicer:
         self._line = index
 
     def _warn(self, warning: str) -> None:
-        if len(self.warnings) < _MOST_WARNINGS:
+        if len(self.warnings) < _MAX_WARNINGS:
             self.warnings.append(warning)
 
     def _before(self, index: int) -> int:

@@ -19,7 +19,7 @@ from unmask.measure.results import BenchResult, BenchRow
 from unmask.measure.sample import Count, Sample, measure
 
 _THINKING_ROOM = 4096  # most APIs count reasoning against max_tokens
-_MOST_FAILED_ROUNDS = 3
+_MAX_FAILED_ROUNDS = 3
 _SAVE_EVERY_S = 5
 
 Rounds = list[list[Sample]]
@@ -143,8 +143,8 @@ class Bench:
 
 def _hopeless(rounds: Rounds) -> bool:
     """An invalid answer is the model's failure, not the endpoint's, and is no reason to stop."""
-    recent = [sample for own in rounds[-_MOST_FAILED_ROUNDS:] for sample in own]
-    return len(rounds) >= _MOST_FAILED_ROUNDS and all(sample.failure and not sample.tokens for sample in recent)
+    recent = [sample for own in rounds[-_MAX_FAILED_ROUNDS:] for sample in own]
+    return len(rounds) >= _MAX_FAILED_ROUNDS and all(sample.failure and not sample.tokens for sample in recent)
 
 
 def _shown(row: BenchRow) -> dict[str, str]:

@@ -11,8 +11,8 @@ import chess
 
 from unmask.measure.quality.task import Ask, Task, Verdict, said
 
-MOST_HALF_MOVES = 200
-_MOST_MISTAKES, _MOST_TURNS = 3, 10  # within one move
+MAX_HALF_MOVES = 200
+_MAX_MISTAKES, _MAX_TURNS = 3, 10  # within one move
 _TEMPERATURE = 0.7  # every move opens with the same words, so greedy games would all be alike
 _WORTH = {chess.PAWN: 1, chess.KNIGHT: 3, chess.BISHOP: 3, chess.ROOK: 5, chess.QUEEN: 9, chess.KING: 0}
 _ACTIONS = (
@@ -38,7 +38,7 @@ class Chess(Task[Game]):
     async def play(self, item: int, ask: Ask) -> Game:
         game = Game(random.Random(item))
         board = game.board
-        while not (game.forfeit or board.is_game_over() or board.ply() >= MOST_HALF_MOVES):
+        while not (game.forfeit or board.is_game_over() or board.ply() >= MAX_HALF_MOVES):
             if board.turn == chess.WHITE:
                 board.push_uci(game.dice.choice(_legal(board)))
             else:
@@ -55,7 +55,7 @@ class Chess(Task[Game]):
             "wins": scores.count(1),
             "draws": scores.count(0.5),
             "losses": scores.count(0),
-            "game_duration": fmean(game.board.ply() / MOST_HALF_MOVES if game.forfeit else 1 for game in played),
+            "game_duration": fmean(game.board.ply() / MAX_HALF_MOVES if game.forfeit else 1 for game in played),
             "mistakes_per_1000_moves": 1000 * sum(game.mistakes for game in played) / moves,
             "tokens_per_move": tokens / moves,
             "material_difference": fmean(_material(game.board) for game in played),
@@ -63,9 +63,9 @@ class Chess(Task[Game]):
 
     async def _move(self, game: Game, ask: Ask) -> None:
         """Each move is a new dialogue."""
-        board, allowed = game.board, game.mistakes + _MOST_MISTAKES
+        board, allowed = game.board, game.mistakes + _MAX_MISTAKES
         messages = [said("user", f"You play chess as black, and it is your turn. Reply with one action:\n{_ACTIONS}")]
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             reply = await ask(messages, max_tokens=1024, temperature=_TEMPERATURE, seed=game.dice.randrange(1 << 31))
             move = re.search(r"make_move ([a-z0-9]{4,5})\b", reply.lower())
             if "get_current_board" in reply.lower():

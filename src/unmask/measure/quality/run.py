@@ -19,7 +19,7 @@ from unmask.measure.results import EvalResult, ScoreRow
 from unmask.measure.sample import Count, measure
 from unmask.measure.sse import Json
 
-_MOST_FAILURES_IN_A_ROW = 5
+_MAX_FAILURES_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Evaluation:
         endpoint = sitting.client.endpoint
         place = endpoint.source or endpoint.local or endpoint.url  # a local server's port changes with each run
         identity = [place, endpoint.model, endpoint.extra, self._plan.tokenizer]
-        while (item := len(sitting.entries)) < sitting.size and sitting.failures_in_a_row < _MOST_FAILURES_IN_A_ROW:
+        while (item := len(sitting.entries)) < sitting.size and sitting.failures_in_a_row < _MAX_FAILURES_IN_A_ROW:
             sitting.entries[item] = []
             with contextlib.suppress(_Unanswered):
                 sitting.played[item] = await sitting.task.play(item, ask)

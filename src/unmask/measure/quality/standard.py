@@ -11,7 +11,7 @@ from unmask.errors import UnmaskError
 from unmask.measure.files import read_file
 from unmask.measure.sse import Json
 
-_MOST_FILE_BYTES = 256 << 20
+_MAX_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ STANDARD = {
 
 def read_rows(path: Path, standard: Standard) -> list[Json]:
     """JSON Lines or one JSON list, with the data set's own field names in any letter case."""
-    text = read_file(path, _MOST_FILE_BYTES)
+    text = read_file(path, _MAX_FILE_BYTES)
     remedy = f"write one object a line, with {', '.join(standard.fields)}"
     if text.lstrip().startswith("["):
         records = {f"Row {n} of {path}": row for n, row in enumerate(_parsed(text, str(path), remedy), 1)}

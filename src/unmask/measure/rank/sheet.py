@@ -13,8 +13,8 @@ from unmask.errors import UnmaskError
 from unmask.measure.rank import cells
 from unmask.measure.rank.entry import Entry, Tier
 
-MOST_ROWS = 10_000
-_MOST_LINES_ABOVE = 50
+MAX_ROWS = 10_000
+_MAX_LINES_ABOVE = 50
 
 Value = TypeVar("Value")
 Row = dict[str, str]
@@ -44,9 +44,9 @@ _TIERS: dict[Tier, str] = {
 
 def read_sheet(text: str, path: Path) -> list[Entry]:
     separator, header_line, header = _find_header(text, path)
-    rows = dict(itertools.islice(_rows(text, separator, header_line, header, path), MOST_ROWS + 1))
-    if not 0 < len(rows) <= MOST_ROWS:
-        raise UnmaskError(f"{path} holds {f'over {MOST_ROWS}' if rows else 'no'} rows; give it 1 to {MOST_ROWS}.")
+    rows = dict(itertools.islice(_rows(text, separator, header_line, header, path), MAX_ROWS + 1))
+    if not 0 < len(rows) <= MAX_ROWS:
+        raise UnmaskError(f"{path} holds {f'over {MAX_ROWS}' if rows else 'no'} rows; give it 1 to {MAX_ROWS}.")
     figures = [row[column] for row in rows.values() for column in ("first_answer_s", "output_tok_s")]
     marks = cells.decimal_marks(figures) or ({"."} if separator == "," else set())
     orders = cells.day_orders(row["date"] for row in rows.values())
@@ -83,7 +83,7 @@ def read_sheet(text: str, path: Path) -> list[Entry]:
 
 def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
     """The first line that names the model's column and another. It also shows the separator."""
-    for number, line in enumerate(text.split("\n", _MOST_LINES_ABOVE)[:_MOST_LINES_ABOVE], 1):
+    for number, line in enumerate(text.split("\n", _MAX_LINES_ABOVE)[:_MAX_LINES_ABOVE], 1):
         for separator in ",;\t|":
             header = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
             known = [column for name in header if (column := _column(name))]

@@ -9,7 +9,7 @@ from unmask.measure.rank.sheet import read_sheet
 from unmask.measure.results import parse_result
 
 PUBLISHED = Path(__file__).with_name("published.csv")
-_MOST_FILE_BYTES = 256 << 20
+_MAX_FILE_BYTES = 256 << 20
 
 
 def read_entries(paths: Sequence[Path]) -> list[Entry]:
@@ -17,7 +17,7 @@ def read_entries(paths: Sequence[Path]) -> list[Entry]:
     entries: list[Entry] = []
     for path in paths:
         is_json = path.suffix.lower() == ".json"
-        text = read_file(path, _MOST_FILE_BYTES, legacy=None if is_json else "cp1252")  # Excel's plain CSV
+        text = read_file(path, _MAX_FILE_BYTES, legacy=None if is_json else "cp1252")  # Excel's plain CSV
         entries += (
             entries_of(parse_result(text, path)) if is_json or text.lstrip()[:1] == "{" else read_sheet(text, path)
         )

@@ -17,7 +17,7 @@ _ORIGIN = re.compile(r"\*|null|[a-z][a-z0-9+.-]*://[^/\s]+")
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal")
 
 
-class Access:
+class Auth:
     def __init__(
         self, key: str | None = None, hosts: Sequence[str] = (), origins: Sequence[str] = (), exposed: bool = False
     ) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 from unmask.errors import RequestError
 from unmask.request import Json
 
-MOST_DEPTH = 100
-MOST_VALUES = 2_000_000  # parsed, a value can take twenty times its bytes
+MAX_DEPTH = 100
+MAX_VALUES = 2_000_000  # parsed, a value can take twenty times its bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
@@ -47,8 +47,8 @@ def _check_structure(text: bytes) -> None:
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
     quotes = marks == ord('"')
     marks = marks[~(quotes | np.logical_xor.accumulate(quotes))]  # those outside strings
-    if len(marks) - np.count_nonzero((marks == ord("]")) | (marks == ord("}"))) > MOST_VALUES:
-        raise RequestError(f"The request holds more than {MOST_VALUES:,} values; shorten it.", code="request_too_large")
+    if len(marks) - np.count_nonzero((marks == ord("]")) | (marks == ord("}"))) > MAX_VALUES:
+        raise RequestError(f"The request holds more than {MAX_VALUES:,} values; shorten it.", code="request_too_large")
     # Valid JSON closes no more than it opens, and a parser stops at the first excess.
-    if np.cumsum(_STEPS[marks[: 2 * MOST_VALUES]], dtype=np.int32).max(initial=0) > MOST_DEPTH:
-        raise RequestError(f"The request's JSON is nested more than {MOST_DEPTH} deep; flatten it.")
+    if np.cumsum(_STEPS[marks[: 2 * MAX_VALUES]], dtype=np.int32).max(initial=0) > MAX_DEPTH:
+        raise RequestError(f"The request's JSON is nested more than {MAX_DEPTH} deep; flatten it.")

@@ -8,12 +8,12 @@ from starlette.requests import Request
 
 from unmask.errors import RequestError
 
-MOST_BODY_BYTES = 32 << 20
-MOST_HELD_BYTES = 256 << 20  # the bodies of all the requests in hand
-MOST_WAITING_ANSWERS = 1024
+MAX_BODY_BYTES = 32 << 20
+MAX_HELD_BYTES = 256 << 20  # the bodies of all the requests in hand
+MAX_WAITING_ANSWERS = 1024
 
 
-class Admission:
+class Limits:
     def __init__(self, most_requests: int, patience_s: float) -> None:
         self._most_requests = most_requests
         self._patience_s = patience_s
@@ -39,8 +39,8 @@ class Admission:
                     body += piece
                     _check_size(len(body))
                     self._sizes[id(request)] = len(body)
-                    if sum(self._sizes.values()) > MOST_HELD_BYTES:
-                        raise _busy(f"{MOST_HELD_BYTES >> 20} MB of requests")
+                    if sum(self._sizes.values()) > MAX_HELD_BYTES:
+                        raise _busy(f"{MAX_HELD_BYTES >> 20} MB of requests")
         except TimeoutError:
             message = f"The request's body did not arrive within {self._patience_s:g} s; send it again."
             raise RequestError(message, code="request_timeout") from None
@@ -49,14 +49,14 @@ class Admission:
 
 def check_answers(count: int, waiting: int) -> None:
     """A request for many answers takes one place, but each of them holds a copy of its prompt."""
-    if count > 1 and waiting + count > MOST_WAITING_ANSWERS:
+    if count > 1 and waiting + count > MAX_WAITING_ANSWERS:
         raise _busy(f"{waiting} answers")
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_BODY_BYTES:
+    if size > MAX_BODY_BYTES:
         raise RequestError(
-            f"The request is larger than {MOST_BODY_BYTES >> 20} MB; shorten it.", code="request_too_large"
+            f"The request is larger than {MAX_BODY_BYTES >> 20} MB; shorten it.", code="request_too_large"
         )
 
 

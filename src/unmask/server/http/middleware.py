@@ -14,9 +14,9 @@ from starlette.types import Message, Receive, Scope, Send
 from unmask.engine import Load
 from unmask.errors import UnavailableError
 from unmask.server.http import errors, metrics
-from unmask.server.http.auth import Access
-from unmask.server.http.limits import Admission
-from unmask.server.http.request_log import HUNG_UP, Entry, report_of
+from unmask.server.http.auth import Auth
+from unmask.server.http.limits import Limits
+from unmask.server.http.request_log import HUNG_UP, LogEntry, report_of
 from unmask.server.playground import is_playground
 from unmask.server.protocols.wire import event
 
@@ -35,8 +35,8 @@ class Service(Protocol):
     async def loads(self) -> Mapping[str, Load]: ...
 
 
-class Front:
-    def __init__(self, service: Service, access: Access, admission: Admission) -> None:
+class Middleware:
+    def __init__(self, service: Service, access: Auth, admission: Limits) -> None:
         self._service = service
         self._access = access
         self._admission = admission
@@ -78,7 +78,7 @@ class _Line:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._scope, self._receive, self._send = scope, receive, send
-        self.entry = Entry()
+        self.entry = LogEntry()
         self.hung_up = self._streaming = self._complete = False
 
     async def receive(self) -> Message:

@@ -39,7 +39,7 @@ def report_of(scope: Scope) -> Report:
 
 
 @dataclass
-class Entry:
+class LogEntry:
     id: str = field(default_factory=lambda: f"req-{uuid.uuid4().hex}")
     status: int = 0
     began: float = field(default_factory=time.perf_counter)

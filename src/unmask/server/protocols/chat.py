@@ -17,7 +17,7 @@ from unmask.server.http.bodies import off_loop
 from unmask.server.http.parsing import check_model, generating, post
 from unmask.server.protocols.wire import Body
 
-MOST_ANSWERS = 64  # prompts times n
+MAX_ANSWERS = 64  # prompts times n
 _SAMPLING = "temperature top_p top_k min_p seed stop presence_penalty frequency_penalty repetition_penalty logit_bias"
 
 
@@ -28,7 +28,7 @@ class ChatBody(Conversation, Body):
 class CompletionBody(Body):
     kind: ClassVar[str] = "text_completion"
 
-    prompts: list[TextOrTokens] = Field(alias="prompt", min_length=1, max_length=MOST_ANSWERS, fail_fast=True)
+    prompts: list[TextOrTokens] = Field(alias="prompt", min_length=1, max_length=MAX_ANSWERS, fail_fast=True)
     suffix: Text | None = None
     max_tokens: int | None = Field(default=16, ge=0)
     temperature: float = Field(default=1.0, ge=0, le=2)
@@ -62,8 +62,8 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
     card = _model_card(runtime)
 
     def complete(body: CompletionBody) -> list[Start]:
-        if len(body.prompts) * body.n > MOST_ANSWERS:
-            raise RequestError(f"A request may have at most {MOST_ANSWERS} answers; send fewer prompts.", "n")
+        if len(body.prompts) * body.n > MAX_ANSWERS:
+            raise RequestError(f"A request may have at most {MAX_ANSWERS} answers; send fewer prompts.", "n")
         if body.max_tokens == 0 and not body.echo:
             raise RequestError("max_tokens is 0, which asks for nothing; raise it, or add echo.", "max_tokens")
         return [editing.complete(runtime, prompt, body.suffix, body) for prompt in body.prompts]

@@ -20,7 +20,7 @@ from starlette.types import Message, Receive, Scope, Send
 from unmask.engine import Load
 from unmask.errors import RequestError, UnavailableError, UnmaskError
 from unmask.frontend.runtime import Options, Runtime
-from unmask.server.app import Local
+from unmask.server.app import LocalService
 from unmask.server.http.bodies import json_object, off_loop
 from unmask.server.http.request_log import Report, report_of
 from unmask.server.replicas import cluster
@@ -39,7 +39,7 @@ class Replica:
     def __init__(self, source: str, options: Options) -> None:
         cluster.keep_replica_private()
         self._runtime = Runtime(source, options)
-        self._local = Local(self._runtime)
+        self._local = LocalService(self._runtime)
         self._answering: set[asyncio.Task[None]] = set()
 
     async def check_health(self) -> None:

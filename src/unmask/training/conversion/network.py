@@ -53,12 +53,14 @@ class Student(Learner):
         random = np.random.default_rng([len(self._start.legs), batch])
         sheet = self.noise.sheet(random)
         read = np.flatnonzero(sheet.rows.targets.worth)
-        truth, likeliest, chances, own_share, worth, depth = (self._tensor(own[read]) for own in sheet.rows.targets)
+        truth, likeliest, probabilities, own_share, worth, depth = (
+            self._tensor(own[read]) for own in sheet.rows.targets
+        )
         logprobs, column_of = self._logprobs(self.states(sheet)[self._tensor(read)], truth, likeliest, random)
 
         named = logprobs.gather(1, column_of[likeliest])
         others = logprobs.scatter(1, column_of[likeliest], -1e4).logsumexp(dim=1, keepdim=True)
-        taught = torch.cat([chances, (1 - chances.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
+        taught = torch.cat([probabilities, (1 - probabilities.sum(dim=1, keepdim=True)).clamp(min=0)], dim=1)
         divergence = (taught.xlogy(taught) - taught * torch.cat([named, others], dim=1)).sum(dim=1)
         surprise = -logprobs.gather(1, column_of[truth, None])[:, 0]
         losses = own_share * surprise + (1 - own_share) * divergence
@@ -79,14 +81,14 @@ class Student(Learner):
         turn = layers.turn_at(shape.rope, self._tensor(sheet.rows.positions))
         sizes = [sheet.clean, block * len(anchors), *sheet.gapped]
         # The parent relies on a first row that sees nothing else: it is where idle attention goes.
-        sees = torch.ones([max(sheet.gapped, default=1)] * 2, dtype=torch.bool, device=self._device)
-        sees[0, 1:] = False
+        visible = torch.ones([max(sheet.gapped, default=1)] * 2, dtype=torch.bool, device=self._device)
+        visible[0, 1:] = False
 
         def attend(_: int, *parts: Tensor) -> Tensor:
             clean, blocks, *gapped = zip(*(part.split(sizes) for part in parts), strict=True)
             queries, keys, values = (part.unflatten(0, (-1, block)) for part in blocks)
             noisy = attend_blocks(queries, keys, values, clean[1], clean[2], anchors)
-            return torch.cat([_attend(clean, None), noisy, *(_attend(text, sees) for text in gapped)])
+            return torch.cat([_attend(clean, None), noisy, *(_attend(text, visible) for text in gapped)])
 
         for layer in range(shape.layers):
             x = layers.run_layer(weights, layer, x, shape, turn, attend)
@@ -144,12 +146,12 @@ class Student(Learner):
         return torch.from_numpy(array).to(self._device)
 
 
-def _attend(parts: tuple[Tensor, ...], sees: Tensor | None) -> Tensor:
-    """Within one text, causally unless `sees` is given."""
+def _attend(parts: tuple[Tensor, ...], visible: Tensor | None) -> Tensor:
+    """Within one text, causally unless `visible` is given."""
     queries, keys, values = (part.transpose(0, 1)[None] for part in parts)
-    sees = None if sees is None else sees[: len(parts[0]), : len(parts[0])]
+    visible = None if visible is None else visible[: len(parts[0]), : len(parts[0])]
     mixed = functional.scaled_dot_product_attention(
-        queries, keys, values, sees, is_causal=sees is None, enable_gqa=True
+        queries, keys, values, visible, is_causal=visible is None, enable_gqa=True
     )
     return mixed[0].transpose(0, 1)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unmask.storage import Floats
-from unmask.training.corpus import Answer, Corpus
+from unmask.training.corpus import Corpus, WrittenAnswer
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -31,7 +31,7 @@ class Targets(NamedTuple):
 
     truth: Integers
     likeliest: Integers  # [rows, k]: the parent's first choices, after the true text
-    chances: Floats
+    probabilities: Floats
     own_share: Floats  # of the target that is the true token. The rest is the parent's distribution
     worth: Floats
     depth: Integers  # how many masks stand in a row just before the place that is predicted
@@ -77,7 +77,7 @@ class Noise:
         rows = Rows(np.concatenate(tokens), np.concatenate(positions), joined)
         return Sheet(rows, len(places), block, anchors, [len(text.tokens) for text in gapped])
 
-    def _blocks(self, answer: Answer, block: int, random: np.random.Generator) -> tuple[Integers, Rows]:
+    def _blocks(self, answer: WrittenAnswer, block: int, random: np.random.Generator) -> tuple[Integers, Rows]:
         length = len(answer.tokens)
         count = max(3, round(_ROWS_PER_TOKEN * len(answer.likeliest) / block))
         pairs = max(1, round(_PAIRED * count / 2))
@@ -112,7 +112,7 @@ class Noise:
         )
         return anchors, Rows(shown.ravel().astype(np.int64), places.ravel(), targets)
 
-    def _gapped(self, text: NDArray[np.int32], like: Answer, random: np.random.Generator) -> Rows:
+    def _gapped(self, text: NDArray[np.int32], like: WrittenAnswer, random: np.random.Generator) -> Rows:
         """Random gaps, and rare tokens that are hidden everywhere but at their last mention."""
         masked = np.zeros(len(text), bool)
         for start in random.integers(len(text), size=1 + int(len(text) * random.uniform(0.01, 0.08))):
@@ -133,15 +133,15 @@ class Noise:
         return Rows(np.append(self._opening, np.where(masked, self._mask, text)), np.arange(rows), targets)
 
 
-def _taught(answer: Answer, places: Integers) -> Targets:
+def _taught(answer: WrittenAnswer, places: Integers) -> Targets:
     """What the parent predicted for these places. Those outside the answer are worth nothing."""
     within = places.clip(answer.prompt_length, len(answer.tokens) - 1)
     offsets, worth = within - answer.prompt_length, (within == places).astype(np.float32)
-    likeliest, chances = answer.likeliest[offsets].astype(np.int64), answer.chances[offsets]
-    return Targets(answer.tokens[within].astype(np.int64), likeliest, chances, 0 * worth, worth, 0 * places)
+    likeliest, probabilities = answer.likeliest[offsets].astype(np.int64), answer.probabilities[offsets]
+    return Targets(answer.tokens[within].astype(np.int64), likeliest, probabilities, 0 * worth, worth, 0 * places)
 
 
-def _excerpts(answer: Answer, other: Answer, random: np.random.Generator) -> Iterator[NDArray[np.int32]]:
+def _excerpts(answer: WrittenAnswer, other: WrittenAnswer, random: np.random.Generator) -> Iterator[NDArray[np.int32]]:
     """One long piece of a prompt and its answer, or several short ones. The template's opening is left out."""
     shared = min(answer.prompt_length, other.prompt_length) - 1
     text = answer.tokens[int((answer.tokens[:shared] == other.tokens[:shared]).cumprod().sum()) :]

@@ -8,7 +8,7 @@ import torch
 
 from unmask.frontend.runtime import Runtime
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.converted import FILE_NAME, Changes, Recipe
+from unmask.loading.converted import FILE_NAME, Changes, ConversionRecipe
 from unmask.model import load
 from unmask.storage import Floats
 from unmask.text.loops import loops
@@ -42,7 +42,7 @@ class Conversion(Objective):
         return {"held_out_answers": len(kept), "tokens_per_pass": round(tokens / passes, 2) if passes else None}
 
 
-def unchanged(recipe: Recipe, parent: Checkpoint) -> Changes:
+def unchanged(recipe: ConversionRecipe, parent: Checkpoint) -> Changes:
     """The parent itself, with a mask that is its average token."""
     random = np.random.default_rng(0)
 

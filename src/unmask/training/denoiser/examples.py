@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unmask.decoding.speculative.lookup import Lookup
 from unmask.loading.denoiser import GUESSES, LENGTH_CLASS
-from unmask.training.corpus import Answer, Corpus
+from unmask.training.corpus import Corpus, WrittenAnswer
 
 # A lap over the text opens a block at every fourth place, and starts this far on. Denser blocks would share more of
 # their context's cost, but be more alike.
@@ -24,7 +24,7 @@ class Batch:
     """Blocks open at an anchor, a settled token. Slot j holds the j-th token after it and predicts the next."""
 
     sizes: list[tuple[int, int]]  # each answer's count of context positions and of blocks
-    states: Tensor  # [context, taps, hidden]
+    states: Tensor  # [context, hidden_layers, hidden]
     following: Tensor  # [context]: the token after each position
     positions: Tensor  # [context]
     anchors: Tensor  # [blocks]: the anchor's position
@@ -34,9 +34,9 @@ class Batch:
     tokens: Tensor  # [blocks, slots]: what each slot really holds
     guesses: Tensor  # [blocks, slots, GUESSES]; -1 where there are fewer
     guess_lengths: Tensor
-    guess_chances: Tensor
+    guess_probabilities: Tensor
     likeliest: Tensor  # [blocks, slots, k]: the model's choices for the next token
-    chances: Tensor
+    probabilities: Tensor
     valid: Tensor  # [blocks, slots]: false past the answer's end
 
 
@@ -75,7 +75,9 @@ class Examples:
         tensors = {name: torch.from_numpy(array).to(self._device) for name, array in joined.items()}
         return Batch(sizes, **{name: t.long() if t.dtype == torch.int32 else t for name, t in tensors.items()})
 
-    def _blocks(self, answer: Answer, lookups: dict[str, np.ndarray], offsets: np.ndarray) -> dict[str, np.ndarray]:
+    def _blocks(
+        self, answer: WrittenAnswer, lookups: dict[str, np.ndarray], offsets: np.ndarray
+    ) -> dict[str, np.ndarray]:
         assert answer.states is not None
         anchors = answer.prompt_length + offsets
         context = int(anchors[-1])
@@ -90,10 +92,10 @@ class Examples:
             "newest": anchors - 1,
             "tokens": answer.tokens[answer.prompt_length + slots],
             "likeliest": answer.likeliest[slots + 1],
-            "chances": answer.chances[slots + 1],
+            "probabilities": answer.probabilities[slots + 1],
             "valid": valid,
             **{name: lookups[name][offsets] for name in ("noisy", "match")},
-            **{name: lookups[name][slots] for name in ("guesses", "guess_lengths", "guess_chances")},
+            **{name: lookups[name][slots] for name in ("guesses", "guess_lengths", "guess_probabilities")},
         }
 
     def _look_up(self, index: int) -> dict[str, np.ndarray]:
@@ -102,7 +104,7 @@ class Examples:
         tokens, length = answer.tokens.tolist(), len(answer.likeliest)
         noisy, match = np.full((length, self._block), -1, np.int32), np.zeros(length, np.int32)
         guesses = np.full((length, GUESSES), -1, np.int32)
-        lengths, chances = np.zeros((length, GUESSES), np.int32), np.zeros((length, GUESSES), np.float32)
+        lengths, probabilities = np.zeros((length, GUESSES), np.int32), np.zeros((length, GUESSES), np.float32)
         lookup = Lookup(tokens)
         for offset in range(length):
             lookup.advance(answer.prompt_length + offset + 1)
@@ -110,9 +112,15 @@ class Examples:
             noisy[offset, : 1 + len(suggested)] = [tokens[answer.prompt_length + offset], *suggested]
             match[offset] = LENGTH_CLASS[matched]
             for rank, guess in enumerate(lookup.guesses(lookup.matches)):
-                guesses[offset, rank], chances[offset, rank] = guess.token, guess.chance
+                guesses[offset, rank], probabilities[offset, rank] = guess.token, guess.probability
                 lengths[offset, rank] = LENGTH_CLASS[guess.length]
-        return {"noisy": noisy, "match": match, "guesses": guesses, "guess_lengths": lengths, "guess_chances": chances}
+        return {
+            "noisy": noisy,
+            "match": match,
+            "guesses": guesses,
+            "guess_lengths": lengths,
+            "guess_probabilities": probabilities,
+        }
 
 
 def _visits(corpus: Corpus) -> list[tuple[int, range]]:

@@ -11,17 +11,25 @@ from torch.nn import functional
 
 from unmask.backends.torch import layers
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.denoiser import FROM_SHORTLIST, GUESSES, LENGTH_CLASSES, UNNAMED, DenoiserWeights, Recipe, is_matrix
+from unmask.loading.denoiser import (
+    FROM_SHORTLIST,
+    GUESSES,
+    LENGTH_CLASSES,
+    UNNAMED,
+    DenoiserRecipe,
+    DenoiserWeights,
+    is_matrix,
+)
 from unmask.storage import Floats
 from unmask.training.attention import attend_blocks
-from unmask.training.corpus import Answer
+from unmask.training.corpus import WrittenAnswer
 from unmask.training.denoiser.examples import Batch
 
 _PICK_SHARE = 0.5  # of the target that is the model's first choice; the rest is its whole distribution
 
 
 def untrained(
-    recipe: Recipe, checkpoint: Checkpoint, sample: Sequence[Answer], shortlist: NDArray[np.int32]
+    recipe: DenoiserRecipe, checkpoint: Checkpoint, sample: Sequence[WrittenAnswer], shortlist: NDArray[np.int32]
 ) -> DenoiserWeights:
     random = np.random.default_rng(0)
 
@@ -64,22 +72,23 @@ class Network:
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and how many of a block's slots the denoiser expects to get right in a row."""
-        chances, unnamed = self.predict(batch)
-        target = (1 - _PICK_SHARE) * batch.chances
+        probabilities, unnamed = self.predict(batch)
+        target = (1 - _PICK_SHARE) * batch.probabilities
         target[..., 0] += _PICK_SHARE
-        target = target * (chances > 0)
+        target = target * (probabilities > 0)
         entropy = (
-            -(target * (chances + 1e-9).log()).sum(-1) - (1 - target.sum(-1)).clamp(min=0) * (unnamed + 1e-9).log()
+            -(target * (probabilities + 1e-9).log()).sum(-1)
+            - (1 - target.sum(-1)).clamp(min=0) * (unnamed + 1e-9).log()
         )
 
         # A slot counts only if those before it are right, and when it is right it lets the later ones count.
-        first_choice = chances[..., 0].detach() * batch.valid
+        first_choice = probabilities[..., 0].detach() * batch.valid
         reach = ((0.5 + 0.5 * first_choice) * batch.valid).cumprod(dim=1)
         worth = reach.flip(1).cumsum(dim=1).flip(1)
         return (worth * entropy).sum() / worth.sum(), first_choice.cumprod(dim=1).sum(dim=1).mean()
 
     def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The chances that the denoiser gives to `batch.likeliest`, and to tokens that it cannot name."""
+        """The probabilities that the denoiser gives to `batch.likeliest`, and to tokens that it cannot name."""
         noisy, tokens, guessed = self._embed(batch.noisy, batch.tokens, batch.guesses)
         x = layers.norm(self.weights, "norm", self._refine(self._denoise(batch, noisy), batch, tokens, guessed), 1e-6)
 
@@ -104,15 +113,19 @@ class Network:
     def _denoise(self, batch: Batch, noisy: Tensor) -> Tensor:
         weights, body, block = self.weights, self._body, self.recipe.block
         inputs = torch.cat([batch.states.float(), self._embedding[batch.following][:, None]], dim=1)
-        gists = layers.linear(
+        hidden_states = layers.linear(
             weights, "gist", inputs.sub_(weights["input.mean"]).mul_(weights["input.scale"]).flatten(1)
         )
-        context = layers.linear(weights, "context", layers.norm(weights, "gist_norm", gists, body.eps))
+        context = layers.linear(weights, "context", layers.norm(weights, "gist_norm", hidden_states, body.eps))
         keys_and_values = context.chunk(2 * body.layers, dim=1)
         context_turn = layers.turn_at(body.rope, batch.positions)
 
         trusted = torch.cat([noisy[:, :1], noisy[:, 1:] * weights["block.trust"][batch.match, None]], dim=1)
-        x = (gists[batch.newest] + weights["block.match"][batch.match])[:, None] + weights["block.slots"] + trusted
+        x = (
+            (hidden_states[batch.newest] + weights["block.match"][batch.match])[:, None]
+            + weights["block.slots"]
+            + trusted
+        )
         turn = layers.turn_at(body.rope, (batch.anchors[:, None] + torch.arange(block, device=x.device)).flatten())
         lengths, counts = (list(sizes) for sizes in zip(*batch.sizes, strict=True))
 
@@ -138,7 +151,7 @@ class Network:
         weights = self.weights
         lengths = batch.guess_lengths + LENGTH_CLASSES * torch.arange(GUESSES, device=slots.device)
         slots = slots + functional.embedding(lengths, weights["guess.length"]).sum(dim=2)
-        slots = slots + batch.guess_chances @ weights["guess.chance"]
+        slots = slots + batch.guess_probabilities @ weights["guess.chance"]
         from_memory, from_tokens = weights["path.weight"].split([self.recipe.width, 2 * self.recipe.width], dim=1)
         slots = slots + functional.linear(torch.cat([tokens, guessed[:, :, 0]], dim=-1), from_tokens)
 

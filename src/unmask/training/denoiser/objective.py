@@ -10,7 +10,7 @@ from unmask.backends.choose import attach_denoiser
 from unmask.families.architecture import Architecture
 from unmask.frontend.runtime import Runtime
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.denoiser import FILE_NAME, DenoiserWeights, Recipe
+from unmask.loading.denoiser import FILE_NAME, DenoiserRecipe, DenoiserWeights
 from unmask.model import Model
 from unmask.text.loops import loops
 from unmask.training.corpus import Corpus
@@ -28,7 +28,7 @@ class Drafting(Objective):
         self._runtime = runtime
         self._start = start
         self._recipe = start.recipe if start else _default_recipe(runtime.checkpoint.architecture)
-        self.recipe, self.taps = self._recipe.to_json(), self._recipe.taps
+        self.recipe, self.hidden_layers = self._recipe.to_json(), self._recipe.hidden_layers
         self.legs = start.legs if start else []
 
     def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
@@ -39,7 +39,9 @@ class Drafting(Objective):
             sample = [corpus[index] for index in range(min(len(corpus), 64))]
             start = untrained(self._recipe, checkpoint, sample, corpus.shortlist())
         # A short run needs its steps more than it needs them to be steady.
-        return Drafter(start, checkpoint, corpus, device, 2048 if device.type != "cpu" else 128 if brief else 512)
+        return DenoiserLearner(
+            start, checkpoint, corpus, device, 2048 if device.type != "cpu" else 128 if brief else 512
+        )
 
     def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
         """Tokens per pass with the saved int8 weights, and without."""
@@ -60,7 +62,7 @@ class Drafting(Objective):
         return {"held_out_answers": answers, "tokens_per_pass": with_it, "context_alone": without}
 
 
-class Drafter(Learner):
+class DenoiserLearner(Learner):
     def __init__(
         self, start: DenoiserWeights, checkpoint: Checkpoint, corpus: Corpus, device: torch.device, blocks: int
     ) -> None:
@@ -82,8 +84,8 @@ class Drafter(Learner):
         dataclasses.replace(self._start, tensors=tensors, legs=legs).save(path, self._checkpoint)
 
 
-def _default_recipe(model: Architecture) -> Recipe:
+def _default_recipe(model: Architecture) -> DenoiserRecipe:
     """Taps in the middle, late and at the end; and never wider than the model, which matters for tiny ones."""
-    taps = sorted({max(0, round(share * model.layers) - 1) for share in (0.5, 0.8, 1)})
+    hidden_layers = sorted({max(0, round(share * model.layers) - 1) for share in (0.5, 0.8, 1)})
     width = min(384, -(-model.hidden // 64) * 64)
-    return Recipe(tuple(taps), width, mlp=2 * width, refinement_mlp=8 * width // 3)
+    return DenoiserRecipe(tuple(hidden_layers), width, mlp=2 * width, refinement_mlp=8 * width // 3)
