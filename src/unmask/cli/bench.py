@@ -7,7 +7,6 @@ from typer import Context, Option
 
 from unmask.cli import measuring, options
 from unmask.errors import UnmaskError
-from unmask.frontend.runtime import DEFAULT_MODEL
 
 
 def bench(
@@ -24,7 +23,7 @@ def bench(
     name: measuring.NameOption = None,
     hardware: measuring.HardwareOption = None,
     price: measuring.PriceOption = None,
-    tokenizer: measuring.TokenizerOption = DEFAULT_MODEL,
+    tokenizer: measuring.TokenizerOption = measuring.TOKENIZER,
     seed: Annotated[int | None, Option(help="Repeats a run's prompts, which a cache may then know.")] = None,
     timeout: measuring.TimeoutOption = 600,
     stall: measuring.StallOption = 120,

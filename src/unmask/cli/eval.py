@@ -5,7 +5,6 @@ from typer import Argument, Context, Option
 
 from unmask.cli import measuring, options
 from unmask.errors import UnmaskError
-from unmask.frontend.runtime import DEFAULT_MODEL
 
 _TASKS = (
     "gsm8k, ifeval, humaneval, mmlu-pro or aime, each also as NAME=FILE; suite, or its story, wifi, returns, tetris, "
@@ -28,7 +27,7 @@ def eval(
     name: measuring.NameOption = None,
     hardware: measuring.HardwareOption = None,
     price: measuring.PriceOption = None,
-    tokenizer: measuring.TokenizerOption = DEFAULT_MODEL,
+    tokenizer: measuring.TokenizerOption = measuring.TOKENIZER,
     timeout: measuring.TimeoutOption = 600,
     stall: measuring.StallOption = 120,
     retries: measuring.RetriesOption = 2,

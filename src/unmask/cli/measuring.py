@@ -31,6 +31,7 @@ RetriesOption = Annotated[int, Option(min=0, max=10, help="After a 429, a 5xx or
 OutOption = Annotated[Path, Option(metavar="FILE", help="The results; a CSV is written beside them.")]
 
 MAX_AT_ONCE = 512
+TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"  # not the default model: results of any date must be comparable
 
 
 def endpoints(command: Context) -> list["Endpoint"]:
