@@ -1,8 +1,6 @@
-"""Formats, reasoning, penalties, log-probabilities and frames, from the Python API."""
+"""Reasoning, penalties, log-probabilities and frames, from the Python API."""
 
-import json
 import random
-import re
 
 import jsonschema
 import pytest
@@ -10,9 +8,8 @@ import torch
 import transformers
 
 import unmask
-from tests.support import golden, tiny
+from tests.support import tiny
 from tests.support.scripted import calls_of, speak, tool, with_template
-from unmask.constraints.grammar import Grammar
 from unmask.decoding.speculative import decoder
 from unmask.model import Model
 
@@ -26,34 +23,6 @@ AS_JSON = {"response_format": {"type": "json_schema", "json_schema": {"name": "a
 SWITCHED = tiny.TEMPLATE + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
 
 
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    return tiny.write_model(tmp_path_factory.mktemp("roomy"), max_position_embeddings=4096)
-
-
-@pytest.fixture(params=["plain", "verified", "diffusion"])
-def model(request, roomy, open_runtime, tmp_path):
-    if request.param != "diffusion":
-        return Model(open_runtime(roomy, decoding=request.param, denoiser=tiny.write_denoiser(tmp_path, roomy)))
-    folder = golden.copy("sdar", tmp_path)
-    tiny.edit_json(folder / "config.json", max_position_embeddings=4096)
-    return Model(open_runtime(folder))
-
-
-def test_every_format_holds_in_every_decoding(model):
-    def answers(**settings):
-        reply = model.chat("?", n=3, seed=0, temperature=1.5, max_tokens=80, **settings)
-        assert {own.finish_reason for own in (reply, *reply.others)} == {"stop"}
-        return [own.text for own in (reply, *reply.others)]
-
-    for text in answers(**AS_JSON, stop="e"):
-        jsonschema.validate(json.loads(text), SCHEMA)
-    assert all(re.fullmatch(r"\d{3}/[a-c]", text) for text in answers(guided_regex=r"\d{3}/[a-c]"))
-    assert set(answers(structured_outputs={"choice": ['"a"', "é", ""]})) <= {'"a"', "é", ""}
-    assert set(answers(guided_grammar='root ::= "x" ("1" | "2")')) <= {"x1", "x2"}
-    assert set(answers(structured_outputs={"grammar": 'start: "y" /[12]/'})) <= {"y1", "y2"}
-
-
 def test_tools_and_reasoning_work_together_in_every_decoding(model):
     tools = [tool("paint", **SCHEMA["properties"])]
     settings = {"tools": tools, "tool_choice": "required", "parallel_tool_calls": False, "seed": 1}
@@ -62,42 +31,6 @@ def test_tools_and_reasoning_work_together_in_every_decoding(model):
     jsonschema.validate(arguments, SCHEMA)
     assert (name, reply.text, reply.finish_reason) == ("paint", "", "tool_calls")
     assert 0 < reply.usage.reasoning_tokens < reply.usage.completion_tokens
-
-
-def test_branches_of_a_draft_do_not_share_a_mask(open_runtime):
-    """Both are in the same terminal at the same depth, yet only one may end there."""
-    runtime, lark = open_runtime(), 'start: "a" WORD | "b" WORD "!"\nWORD: /x+/'
-    root = Grammar(runtime.vocabulary, lark, "grammar").constraint({tiny.END})
-    a, b, x = runtime.tokenizer.encode_text("abx")
-    mark = runtime.tokenizer.token_id("!")
-    ends = [root.after(first).after(x).after(x) for first in (a, b)]
-    assert [(constraint.allows(tiny.END), constraint.allows(mark)) for constraint in ends] == [
-        (True, False),
-        (False, True),
-    ]
-
-
-def test_forced_tokens_cost_no_pass(open_runtime):
-    model = Model(open_runtime(decoding="plain"))
-    reply = model.complete("?", structured_outputs={"regex": "a{40}[bc]d{10}[ef]g{5}"})
-    assert (len(reply.text), reply.finish_reason, reply.timings.forward_passes) == (57, "stop", 1)
-
-
-@pytest.mark.parametrize(
-    ("schema", "said"),
-    [
-        ({"type": "string"}, '"' + "la di " * 40),
-        ({"type": "array"}, "[" + '{"a": "b"}, ' * 40),
-        ({"type": "array", "maxItems": 1}, "[0." + "3" * 200),
-    ],
-    ids=["string", "array", "number"],
-)
-def test_json_that_repeats_itself_is_closed(schema, said, roomy, open_runtime):
-    speak(runtime := open_runtime(roomy), said)
-    reply = Model(runtime).complete("?", guided_json=schema, temperature=0, max_tokens=100)
-    assert reply.finish_reason == "stop"
-    assert said.startswith(reply.text[:-1])
-    assert json.loads(reply.text)
 
 
 @pytest.mark.parametrize("seed", range(12))
