@@ -197,8 +197,9 @@ void Transformer::prepare_attention(const Batch& batch) {
 }
 
 // The per-head norm and the rotary embedding.
-void Transformer::finish_head(float* head, const float* norm, int row) const {
+void Transformer::finish_head(float* head, const float* norm, bool rotary, int row) const {
   if (norm) machine_.kernels.rms_norm(head, norm, shape_.eps, shape_.head_dim, head);
+  if (!rotary) return;
   const size_t pairs = shape_.frequencies.size();
   const float* cosines = rotary_.data() + row * 2 * pairs;
   const float* sines = cosines + pairs;
@@ -215,7 +216,7 @@ void Transformer::store(const Batch& batch, int layer, float* keys, size_t row_s
     for (int index = 0; index < std::ssize(batch.rows); ++index) {
       const Row& row = batch.rows[index];
       float* key = keys + index * row_stride + kv_head * shape_.head_dim;
-      finish_head(key, layers_[layer].key_norm, index);
+      finish_head(key, layers_[layer].key_norm, layers_[layer].rotary, index);
       machine_.kernels.store(head_cache(layer, kv_head, batch.pages.data() + row.table), row.slot, key,
                              key + shape_.kv_heads * shape_.head_dim);
     }
@@ -239,7 +240,7 @@ void Transformer::attend(const Batch& batch, int layer, const float* qkv, float*
     for (int query = 0; query < count; ++query) {
       const float* raw = qkv + static_cast<size_t>(row_of(query)) * shape_.qkv_width() + head_of(query);
       float* finished = std::copy_n(raw, head_dim, queries + query * head_dim) - head_dim;
-      finish_head(finished, layers_[layer].query_norm, row_of(query));
+      finish_head(finished, layers_[layer].query_norm, layers_[layer].rotary, row_of(query));
       const auto spans_before = static_cast<float>(batch.rows[row_of(query)].position / shape_.query_span);
       const float scale = shape_.query_growth ? usual * (1 + shape_.query_growth * std::log1p(spans_before)) : usual;
       for (size_t i = 0; i < head_dim; ++i) finished[i] *= scale;

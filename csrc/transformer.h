@@ -41,6 +41,7 @@ struct Layer {
   Mlp mlp;
   std::optional<Adapter> adapter;
   std::optional<Experts> experts;  // added to the MLP
+  bool rotary = true;
 };
 
 // [pages][layers][kv_heads][head_elements]. A page is contiguous, so memory is taken as it is used.
@@ -87,7 +88,7 @@ class Transformer {
   void adapt(const Batch& batch, const Adapter& adapter, const float* attended, float* x);
   void prepare_rotary(const Batch& batch);
   void prepare_attention(const Batch& batch);
-  void finish_head(float* head, const float* norm, int row) const;
+  void finish_head(float* head, const float* norm, bool rotary, int row) const;
   void store(const Batch& batch, int layer, float* keys, size_t row_stride);
   void attend(const Batch& batch, int layer, const float* qkv, float* out);
   HeadCache head_cache(int layer, int kv_head, const int32_t* pages) const;

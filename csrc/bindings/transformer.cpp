@@ -38,6 +38,7 @@ struct PyLayer {
   Pair mlp;
   std::optional<Pair> adapter;
   std::optional<PyExperts> experts;
+  bool rotary;
 
   Layer view(const Shape& shape) const {
     const char* complaint = "a norm does not fit the shape";
@@ -51,6 +52,7 @@ struct PyLayer {
         .mlp = view_of<Mlp>(mlp),
         .adapter = adapter ? std::optional(view_of<Adapter>(*adapter)) : std::nullopt,
         .experts = experts ? std::optional(experts->view()) : std::nullopt,
+        .rotary = rotary,
     };
   }
 };
@@ -130,9 +132,9 @@ void bind_transformer(nb::module_& module) {
 
   nb::class_<PyLayer>(module, "Layer")
       .def(nb::init<Vector, PyMatrix, std::optional<Vector>, std::optional<Vector>, PyMatrix, Vector, Pair,
-                    std::optional<Pair>, std::optional<PyExperts>>(),
+                    std::optional<Pair>, std::optional<PyExperts>, bool>(),
            "attention_norm"_a, "qkv"_a, "query_norm"_a.none(), "key_norm"_a.none(), "out"_a, "mlp_norm"_a, "mlp"_a,
-           "adapter"_a.none(), "experts"_a.none());
+           "adapter"_a.none(), "experts"_a.none(), "rotary"_a = true);
 
   nb::class_<PyTransformer>(module, "Transformer")
       .def(nb::init<std::shared_ptr<PyMachine>, Shape, std::vector<PyLayer>,

@@ -110,6 +110,7 @@ class Layer:
         mlp: _Pair,
         adapter: _Pair | None,
         experts: Experts | None,
+        rotary: bool = True,
     ) -> None: ...
 
 class Transformer:

@@ -10,6 +10,7 @@ import transformers
 from tests.support import tiny
 from unmask import _core
 from unmask.backends.interface import LogitsRequest, Row, Sampling, Segment, block_rows, causal_rows, tree_rows
+from unmask.errors import UnmaskError
 
 BACKENDS = ["native", "torch"]
 PAGES = [7, 2, 5, 0, 9, 3]
@@ -41,6 +42,8 @@ VARIANTS = {
             **OLD,
         }
     },
+    "smollm3": {"family": "SmolLM3", "num_hidden_layers": 5, "pad_token_id": 0},
+    "smollm3, listing its layers": {"family": "SmolLM3", "no_rope_layers": [0, 1], "pad_token_id": 0},
     "qwen2": {"family": "Qwen2", "dtype": torch.float16},
     "qwen2.5 with yarn, sharded": {
         "family": "Qwen2",
@@ -217,3 +220,19 @@ def test_both_samplers_agree_under_any_settings(open_runtime):
         for runtime in (open_runtime(backend=backend, weights="float32", threads=1) for backend in BACKENDS)
     )
     np.testing.assert_allclose(on_torch, native, atol=1e-3)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_smollm3_doubles_its_context_by_yarn_only_when_asked(backend, tmp_path, open_runtime):
+    config = {"family": "SmolLM3", "no_rope_layers": [1, 0], "pad_token_id": 0}
+    folder = tiny.write_model(tmp_path / "usual", max_position_embeddings=96, **config)
+    yarn = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 96, "rope_theta": 2e6}
+    stretched = tiny.write_model(tmp_path / "yarn", max_position_embeddings=192, rope_parameters=yarn, **config)
+    for context, twin in ((None, folder), (192, stretched)):
+        runtime = open_runtime(folder, backend=backend, weights="float32", context=context)
+        tokens = tiny.tokens(runtime.context)
+        [output] = runtime.backend.run([reading(causal_rows(tokens, 0))])
+        assert runtime.context == (context or 96)
+        assert np.allclose(logprobs(output), reference_logprobs(twin, tokens), atol=1e-3)
+    with pytest.raises(UnmaskError, match="context of 192 tokens"):
+        open_runtime(folder, context=193)

@@ -11,12 +11,12 @@ from unmask import _core
 from unmask.backends.interface import causal_rows, pages_for
 from unmask.backends.native.packing import Packer
 from unmask.backends.native.stack import Stack
-from unmask.families.architecture import Architecture, Rope
+from unmask.families.architecture import Architecture, LayerSpec, Rope
 
 
 def test_attention_at_131072_tokens_is_right_and_builds_no_matrix_of_rows_by_slots():
     context, rows, width, random = 131_072, 512, 16, np.random.default_rng(0)
-    shape = Architecture(1, width, 1, 1, 1, width, mlp=1, eps=0, rope=Rope(()), context=context)
+    shape = Architecture(1, width, (LayerSpec(mlp=1),), 1, 1, width, eps=0, rope=Rope(()), context=context)
     # A layer that only adds what it attends to, with its normed input as query, key and value.
     tensors = {name: np.zeros(size, "f") + ("norm" in name) for name, size in shape.layer_shapes(0).items()}
     tensors |= {f"{name}.weight": np.eye(width, dtype="f") for name in ("q", "k", "v", "out")}

@@ -14,6 +14,7 @@ from unmask.backends.choose import admit
 from unmask.backends.interface import LogitsRequest, Segment, block_rows, causal_rows
 from unmask.backends.memory import Footprint
 from unmask.errors import UnmaskError
+from unmask.families.architecture import LayerSpec
 from unmask.loading.checkpoint import Checkpoint
 
 GB = 2**30
@@ -111,7 +112,7 @@ def test_a_quantised_dflash_denoiser_drafts_as_the_reference_does(open_runtime):
     ],
 )
 def test_a_model_that_cannot_fit_is_refused_from_its_config(memory, options, complaint, model_folder, monkeypatch):
-    sizes = {"hidden": 4096, "layers": 32, "heads": 32, "kv_heads": 32, "head_dim": 128, "mlp": 12288}
+    sizes = {"hidden": 4096, "specs": (LayerSpec(mlp=12288),) * 32, "heads": 32, "kv_heads": 32, "head_dim": 128}
     llada = dataclasses.replace(Checkpoint(model_folder).architecture, vocabulary=126464, **sizes)
     monkeypatch.setattr(system, "memory_bytes", lambda: memory * GB)
     if complaint:

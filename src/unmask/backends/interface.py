@@ -164,6 +164,7 @@ class Denoiser(Protocol):
 class Backend(ABC):
     architecture: Architecture
     description: str
+    weights: str  # their type
     cost: PassCost
     weight_bytes: int
     page_count: int

@@ -21,6 +21,11 @@ class GenerationParams:
     end_tokens: Collection[int] = ()  # for a canvas to look ahead by; the constraint says when the text has ended
     top: int = 0  # how many of the likeliest tokens each pick lists
     prediction: Sequence[int] = ()  # what the answer is expected to resemble
+    draft_prompt: Sequence[
+        int
+    ] = ()  # the prompt in a draft model's template and tokens; else it reads the prompt's text
+    cache_scope: str = ""  # cached prefixes are shared only within a scope
+    cache_prompt: bool = True  # whether the prefix cache may keep this request's tokens
     score_prompt: bool = False
     context: int = 1 << 30  # no row may lie past it
     images: Sequence[Image] = ()

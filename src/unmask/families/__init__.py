@@ -16,6 +16,7 @@ from unmask.families import (
     qwen2,
     qwen3,
     sdar,
+    smollm3,
     tokenizer_files,
 )
 from unmask.families.config import Config
@@ -27,6 +28,7 @@ Family = Callable[[ModelFiles], Layout]
 # Keyed by `architectures`: other networks, such as classifiers and drafters, borrow a family's `model_type`.
 FAMILIES: dict[str, Family] = {
     "LlamaForCausalLM": llama.layout,
+    "SmolLM3ForCausalLM": smollm3.layout,
     "Qwen2ForCausalLM": qwen2.layout,
     "Qwen3ForCausalLM": qwen3.layout,
     "LLaDAModelLM": llada.layout,
@@ -36,7 +38,7 @@ FAMILIES: dict[str, Family] = {
     "SDARForCausalLM": sdar.layout,
     "Fast_dLLM_QwenForCausalLM": fast_dllm.layout,
     "NemotronLabsDiffusionModel": nemotron.layout,
-    "DiffusionGemmaForBlockDiffusion": diffusion_gemma.layout,
+    diffusion_gemma.CLASS: diffusion_gemma.layout,
     **dict.fromkeys(masked_lm.CLASSES, masked_lm.layout),
 }
 

@@ -1,8 +1,8 @@
 """The one description of a network that both backends execute."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Shapes = dict[str, tuple[int, ...]]
@@ -26,7 +26,7 @@ class QueryScaling:
 
 @dataclass(frozen=True)
 class Experts:
-    """Routed MLPs, added to a shared one that goes by the names of a dense layer's.
+    """Routed MLPs.
 
     An expert's score is a sigmoid. Scores plus the router's preferences choose: first groups, by the sum of their
     best two, then experts within those. The scores alone weigh the chosen, normalised to sum to `scale`.
@@ -35,8 +35,6 @@ class Experts:
     count: int
     chosen: int
     mlp: int
-    shared_mlp: int
-    dense_layers: int  # the first layers have no experts
     groups: int
     chosen_groups: int
     scale: float
@@ -67,41 +65,62 @@ class Diffusion:
 
 
 @dataclass(frozen=True)
-class Architecture:
-    """Pre-norm layers of grouped-query attention and SwiGLU."""
+class LayerSpec:
+    """One pre-norm layer: grouped-query attention, then SwiGLU."""
 
+    mlp: int  # the width of the MLP that every row goes through
+    experts: Experts | None = None  # added to that MLP
+    rotary: bool = True
+    qk_norm: bool = False
+
+
+@dataclass(frozen=True)
+class LongContext:
+    """A way past the trained context. It costs short texts some quality, so it applies only when asked for."""
+
+    rope: Rope
+    context: int
+
+
+@dataclass(frozen=True)
+class Architecture:
     vocabulary: int
     hidden: int
-    layers: int
+    specs: tuple[LayerSpec, ...]
     heads: int
     kv_heads: int
     head_dim: int
-    mlp: int
     eps: float
     rope: Rope
     context: int
+    long_context: LongContext | None = None
     biased: frozenset[str] = frozenset()  # which of q, k, v, out, gate, up and down
-    qk_norm: bool = False
     query_scaling: QueryScaling | None = None
-    experts: Experts | None = None
     adapter: Adapter | None = None
     diffusion: Diffusion | None = None
     # Set if the layers are of another kind, which transformers runs. The sizes above then serve only estimates.
     transformers_class: str | None = None
     takes_images: bool = False
 
-    def is_sparse(self, layer: int) -> bool:
-        return self.experts is not None and layer >= self.experts.dense_layers
+    @property
+    def layers(self) -> int:
+        return len(self.specs)
 
-    def mlp_width(self, layer: int) -> int:
-        """Of the MLP that every row goes through."""
-        return self.experts.shared_mlp if self.experts and self.is_sparse(layer) else self.mlp
+    @property
+    def max_context(self) -> int:
+        return self.long_context.context if self.long_context else self.context
+
+    def for_context(self, context: int) -> "Architecture":
+        if self.long_context is None or context <= self.context:
+            return self
+        return replace(self, rope=self.long_context.rope, context=self.long_context.context, long_context=None)
 
     def layer_shapes(self, layer: int) -> Shapes:
-        shapes = self._unrouted_shapes(layer)
-        if self.experts and self.is_sparse(layer):
-            for expert in range(self.experts.count):
-                shapes |= self._mlp_shapes(f"experts.{expert}.", self.experts.mlp)
+        spec = self.specs[layer]
+        shapes = self._unrouted_shapes(spec)
+        if spec.experts:
+            for expert in range(spec.experts.count):
+                shapes |= self._mlp_shapes(f"experts.{expert}.", spec.experts.mlp)
         return shapes
 
     def shapes(self) -> Shapes:
@@ -115,19 +134,19 @@ class Architecture:
     @property
     def weight_count(self) -> int:
         """The elements of every matrix but the embedding table."""
-        return self._matrix_elements(self.experts.count if self.experts else 0)
+        return self._matrix_elements(lambda experts: experts.count)
 
     @property
     def products_per_row(self) -> int:
         """Weights that a row is multiplied by."""
-        return self._matrix_elements(self.experts.chosen if self.experts else 0)
+        return self._matrix_elements(lambda experts: experts.chosen)
 
     @property
     def cached_per_token(self) -> int:
         """Elements of keys and values."""
         return 2 * self.layers * self.kv_heads * self.head_dim
 
-    def _unrouted_shapes(self, layer: int) -> Shapes:
+    def _unrouted_shapes(self, spec: LayerSpec) -> Shapes:
         queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
         shapes: Shapes = {
             "attention_norm.weight": (self.hidden,),
@@ -136,25 +155,25 @@ class Architecture:
             "v.weight": (keys, self.hidden),
             "out.weight": (self.hidden, queries),
             "mlp_norm.weight": (self.hidden,),
-            **self._mlp_shapes("", self.mlp_width(layer)),
+            **self._mlp_shapes("", spec.mlp),
         }
-        if self.qk_norm:
+        if spec.qk_norm:
             shapes |= {"q_norm.weight": (self.head_dim,), "k_norm.weight": (self.head_dim,)}
         if self.adapter:
             rank = self.adapter.rank
             shapes |= {"adapter_in.weight": (rank, queries), "adapter_out.weight": (self.hidden, rank)}
-        if self.experts and self.is_sparse(layer):
-            shapes |= {"router.weight": (self.experts.count, self.hidden), "router.preference": (self.experts.count,)}
+        if spec.experts:
+            shapes |= {"router.weight": (spec.experts.count, self.hidden), "router.preference": (spec.experts.count,)}
         return shapes | {f"{name}.bias": shapes[f"{name}.weight"][:1] for name in sorted(self.biased)}
 
     def _mlp_shapes(self, prefix: str, width: int) -> Shapes:
         inward, outward = (width, self.hidden), (self.hidden, width)
         return {f"{prefix}gate.weight": inward, f"{prefix}up.weight": inward, f"{prefix}down.weight": outward}
 
-    def _matrix_elements(self, experts_per_layer: int) -> int:
-        routed = 3 * experts_per_layer * self.experts.mlp * self.hidden if self.experts else 0
+    def _matrix_elements(self, counted: Callable[[Experts], int]) -> int:
         total = self.vocabulary * self.hidden
-        for layer in range(self.layers):
-            total += sum(math.prod(shape) for shape in self._unrouted_shapes(layer).values() if len(shape) == 2)
-            total += routed * self.is_sparse(layer)
+        for spec in self.specs:
+            total += sum(math.prod(shape) for shape in self._unrouted_shapes(spec).values() if len(shape) == 2)
+            if spec.experts:
+                total += 3 * counted(spec.experts) * spec.experts.mlp * self.hidden
         return total

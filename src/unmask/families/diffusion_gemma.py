@@ -1,9 +1,10 @@
 """DiffusionGemma: a mixture of experts that sees images and refines a canvas of random tokens, on transformers."""
 
-from unmask.families.architecture import Architecture, Diffusion, Experts, Rope
+from unmask.families.architecture import Architecture, Diffusion, Experts, LayerSpec, Rope
 from unmask.families.layout import LONGEST_BLOCK, MAX_LAYERS, Layout
 from unmask.families.source import ModelFiles
 
+CLASS = "DiffusionGemmaForBlockDiffusion"
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
 
@@ -12,27 +13,24 @@ def layout(source: ModelFiles) -> Layout:
     text.expect("use_bidirectional_attention", None, "vision")  # else finished text could not be cached
     block = source.config.size("canvas_length", 256, most=LONGEST_BLOCK)
     mlp = text.size("intermediate_size")
+    experts = Experts(
+        count=text.size("num_experts"),
+        chosen=text.size("top_k_experts", most=text.size("num_experts")),
+        mlp=text.size("moe_intermediate_size"),
+        groups=1,
+        chosen_groups=1,
+        scale=1,
+    )
     architecture = Architecture(
         vocabulary=text.size("vocab_size"),
         hidden=text.size("hidden_size"),
-        layers=text.size("num_hidden_layers", most=MAX_LAYERS),
+        specs=(LayerSpec(mlp, experts),) * text.size("num_hidden_layers", most=MAX_LAYERS),
         heads=text.size("num_attention_heads"),
         kv_heads=text.size("num_key_value_heads"),
         head_dim=text.size("head_dim", 256),
-        mlp=mlp,
         eps=text.number("rms_norm_eps", 1e-6),
         rope=Rope(()),
         context=text.size("max_position_embeddings", 131072),
-        experts=Experts(
-            count=text.size("num_experts"),
-            chosen=text.size("top_k_experts", most=text.size("num_experts")),
-            mlp=text.size("moe_intermediate_size"),
-            shared_mlp=mlp,
-            dense_layers=0,
-            groups=1,
-            chosen_groups=1,
-            scale=1,
-        ),
         diffusion=Diffusion("diffusion-gemma", "causal", None, block, defaults=_sampler(source)),
         transformers_class=source.config.architecture,
         takes_images=True,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from unmask.families.architecture import Architecture
+from unmask.families.architecture import Architecture, LayerSpec
 from unmask.families.config import Config
 from unmask.families.rope import read_rope
 
@@ -78,16 +78,14 @@ def usual_architecture(
     return Architecture(
         vocabulary=config.size("vocab_size"),
         hidden=hidden,
-        layers=layers,
+        specs=(LayerSpec(config.size("intermediate_size"), qk_norm=qk_norm),) * layers,
         heads=heads,
         kv_heads=kv_heads,
         head_dim=head_dim,
-        mlp=config.size("intermediate_size"),
         eps=config.number("rms_norm_eps", 1e-6),
         rope=rope,
         context=context,
         biased=frozenset(biased),
-        qk_norm=qk_norm,
     )
 
 

@@ -39,13 +39,16 @@ def layout(source: ModelFiles) -> Layout:
     )
     config.expect("rotary_dim", 2 * len(dense.rope.frequencies))
     experts = _experts(config, dense.layers)
+    sparse = replace(dense.specs[0], mlp=experts.mlp * config.size("num_shared_experts"), experts=experts)
+    first_sparse = min(config.size("first_k_dense_replace", 0, least=0), dense.layers)
+    specs = dense.specs[:first_sparse] + (sparse,) * (dense.layers - first_sparse)
     mask, block = source.mask("<|mask|>", otherwise=156895), config.size("block_size", 32, most=LONGEST_BLOCK)
-    architecture = replace(dense, experts=experts, diffusion=Diffusion(f"llada{variant}", "blocks", mask, block))
+    architecture = replace(dense, specs=specs, diffusion=Diffusion(f"llada{variant}", "blocks", mask, block))
 
     class MoeNames(Names):
         def of(self, layer: int, tensor: str) -> str:
             *owner, module, kind = tensor.split(".")
-            if architecture.is_sparse(layer) and module in ("gate", "up", "down"):
+            if specs[layer].experts and module in ("gate", "up", "down"):
                 return f"{self.layers}.{layer}.mlp.{'.'.join(owner) or 'shared_experts'}.{module}_proj.{kind}"
             return super().of(layer, tensor.replace("preference", "expert_bias"))
 
@@ -65,8 +68,6 @@ def _experts(config: Config, layers: int) -> Experts:
         count=count,
         chosen=config.size("num_experts_per_tok", least=2, most=count // groups * chosen_groups),
         mlp=width,
-        shared_mlp=width * config.size("num_shared_experts"),
-        dense_layers=config.size("first_k_dense_replace", 0, least=0),
         groups=groups,
         chosen_groups=chosen_groups,
         scale=config.number("routed_scaling_factor", 2.5),

@@ -1,7 +1,7 @@
 """BERT and its kin, read as diffusion models that were only ever shown a little noise. Transformers runs them."""
 
 from unmask.errors import UnmaskError
-from unmask.families.architecture import Architecture, Diffusion, Rope
+from unmask.families.architecture import Architecture, Diffusion, LayerSpec, Rope
 from unmask.families.layout import MAX_LAYERS, Layout
 from unmask.families.source import ModelFiles
 
@@ -26,14 +26,14 @@ def layout(source: ModelFiles) -> Layout:
     # RoBERTa counts positions from just past its padding token.
     skipped = config.size("pad_token_id", 1, least=0) + 1 if "Roberta" in name else 0
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
+    spec = LayerSpec(config.size("intermediate_size") * 2 // 3)  # as many weights as its two matrices have
     architecture = Architecture(
         vocabulary=config.size("vocab_size"),
         hidden=hidden,
-        layers=config.size("num_hidden_layers", most=MAX_LAYERS),
+        specs=(spec,) * config.size("num_hidden_layers", most=MAX_LAYERS),
         heads=heads,
         kv_heads=heads,
         head_dim=max(hidden // heads, 1),
-        mlp=config.size("intermediate_size") * 2 // 3,  # as many weights as its two matrices have
         eps=0,
         rope=Rope(()),
         context=config.size("max_position_embeddings", least=skipped + 3) - skipped,

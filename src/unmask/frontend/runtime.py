@@ -1,5 +1,8 @@
 """A loaded model with its engine running: what the Python API, the server and the trainer all stand on."""
 
+import functools
+import hashlib
+import importlib.metadata
 import os
 import weakref
 from collections.abc import Mapping, Sequence
@@ -12,9 +15,11 @@ from unmask import system
 from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, attach_denoiser, open_backend
 from unmask.backends.interface import PAGE
 from unmask.constraints.grammar import Vocabulary
-from unmask.decoding.choose import Decoding, decodings_of
+from unmask.decoding.choose import Decoding, Effort, decodings_of, open_decoder
+from unmask.decoding.decoder import Decoder, GenerationParams
 from unmask.engine import Engine
 from unmask.errors import RequestError, UnmaskError
+from unmask.loading import hub
 from unmask.loading.converted import open_checkpoint
 from unmask.loading.denoiser import find_denoiser
 from unmask.loading.tokenizer import Tokenizer
@@ -48,10 +53,11 @@ class Runtime:
         self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
         self.denoiser_path = find_denoiser(checkpoint, options.denoiser)
 
-        limit = checkpoint.architecture.context
+        limit = checkpoint.architecture.max_context
         if options.context and options.context > limit:
             raise UnmaskError(f"{checkpoint.name} has a context of {limit} tokens; ask for no more than that.")
-        wanted = options.context or limit
+        wanted = options.context or checkpoint.architecture.context
+        checkpoint.stretch_to(wanted)
         self.backend = open_backend(
             checkpoint, options.backend, options.device, options.weights, options.threads, wanted, self.denoiser_path
         )
@@ -88,6 +94,24 @@ class Runtime:
             message = f"{self.checkpoint.name} is {kind}; use {' or '.join(self.decodings)} decoding."
             raise RequestError(message, "decoding")
         return self.decoding if asked == "auto" else asked
+
+    def open_decoder(
+        self, decoding: Decoding, params: GenerationParams, diffusion: Mapping[str, Any] | None, effort: Effort | None
+    ) -> Decoder:
+        return open_decoder(decoding, params, self.backend, diffusion, effort)
+
+    def use_denoiser(self, path: Path | None) -> None:
+        """For requests from now on, while none is running."""
+        self.backend.denoiser = None
+        if path:
+            attach_denoiser(self.backend, self.checkpoint, path, self.options.threads)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes with whatever can change an answer: the weights, their revision and type, and unmask's version."""
+        revision = "" if hub.is_folder(self.source) else self.checkpoint.folder.name
+        parts = (self.checkpoint.fingerprint, revision, self.backend.weights, importlib.metadata.version("unmask"))
+        return f"fp_{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """`messages` and `variables` are as the chat template takes them."""

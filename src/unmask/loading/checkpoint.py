@@ -34,6 +34,10 @@ class Checkpoint(StoredTensors):
         self.template_defaults = layout.template_defaults
         super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files))
 
+    def stretch_to(self, context: int) -> None:
+        """Has backends that open it from now on reach that context, which is at most the architecture's longest."""
+        self.architecture = self.architecture.for_context(context)
+
     @property
     def tied(self) -> bool:
         return self._layout.locations["head.weight"] == self._layout.locations["embed.weight"]

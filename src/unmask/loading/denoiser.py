@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unmask import system
 from unmask.errors import UnmaskError
-from unmask.families.architecture import Architecture, Rope, Shapes
+from unmask.families.architecture import Architecture, LayerSpec, Rope, Shapes
 from unmask.families.rope import base_frequencies
 from unmask.loading import dflash, hub
 from unmask.loading.checkpoint import Checkpoint
@@ -47,7 +47,8 @@ class DenoiserRecipe:
         heads = max(1, self.width // 64)
         head_dim = self.width // heads
         rope = Rope(tuple(base_frequencies(10000, head_dim).tolist()))
-        return Architecture(0, self.width, self.layers, heads, heads, head_dim, self.mlp, 1e-6, rope, 0, qk_norm=True)
+        specs = (LayerSpec(self.mlp, qk_norm=True),) * self.layers
+        return Architecture(0, self.width, specs, heads, heads, head_dim, 1e-6, rope, context=0)
 
     def shapes(self, hidden: int) -> Shapes:
         """The tensors of a denoiser for a model that is `hidden` wide. Those named `.weight` are trained by Muon."""

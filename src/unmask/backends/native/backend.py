@@ -42,7 +42,7 @@ class NativeBackend(Backend):
         free_rows, float_cost = _BALANCE[kernels]
         sweep = _INT4_SWEEP if weights == "int4" else 1
         self.cost = PassCost.of(architecture, free_rows * sweep, *((float_cost, 2 / sweep) if quantised else (1, 1)))
-        self._weights = weights
+        self.weights = weights
         self.machine = _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
@@ -81,7 +81,7 @@ class NativeBackend(Backend):
         return logits
 
     def attach_dflash(self, dflash: DFlash) -> None:
-        self.denoiser = NativeDFlash(dflash, self._embedding, self._head, self.machine, self._weights, self.page_count)
+        self.denoiser = NativeDFlash(dflash, self._embedding, self._head, self.machine, self.weights, self.page_count)
 
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
         self.stack.move(pages, slots, start)

@@ -13,7 +13,7 @@ from unmask import _core
 from unmask.backends.interface import causal_rows, pages_for
 from unmask.backends.native.packing import Packer
 from unmask.backends.native.stack import Stack
-from unmask.families.architecture import Architecture
+from unmask.families.architecture import Architecture, LayerSpec
 from unmask.storage import Floats, Table
 
 _PROBE_TOKENS = 128
@@ -27,18 +27,18 @@ class Balancer:
 
     def __init__(self, architecture: Architecture, embedding: Table, machine: _core.Machine) -> None:
         self._machine = machine
-        # The probe passes the routed experts by: they would all have to be in memory at once.
-        self._one_layer = dataclasses.replace(architecture, layers=1, experts=None, adapter=None)
+        self._architecture = architecture
         common = -(-architecture.vocabulary // 4)  # low ids are the frequent tokens
         self._probe = np.random.default_rng(0).integers(0, common, _PROBE_TOKENS).tolist()
         self._x = embedding[self._probe]
         self._mlp_gains = self._mlp_scales = np.ones(architecture.hidden, np.float32)
 
-    def layer(self, tensors: dict[str, Floats]) -> None:
+    def layer(self, spec: LayerSpec, tensors: dict[str, Floats]) -> None:
         """Rescales the next layer's tensors in place, but for its routed experts."""
         before = self._channel_sizes()
         packed = dict(Packer(self._machine, "int8").layer("layers.0", tensors))
-        shape = dataclasses.replace(self._one_layer, mlp=len(tensors["gate.weight"]))
+        # The probe passes the routed experts by: they would all have to be in memory at once.
+        shape = dataclasses.replace(self._architecture, specs=(dataclasses.replace(spec, experts=None),), adapter=None)
         pages = range(pages_for(_PROBE_TOKENS))
         stack = Stack(self._machine, shape, packed, len(pages), half=True)
         stack.forward([(pages, causal_rows(self._probe, 0))], self._x)

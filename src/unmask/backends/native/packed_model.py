@@ -76,7 +76,7 @@ def pack_layers(
         if shape.adapter:
             tensors["adapter_out.weight"] *= shape.adapter.scale
         if balancer:
-            balancer.layer(tensors)
+            balancer.layer(shape.specs[index], tensors)
         return packer.layer(f"layers.{index}", tensors)
 
     def expert(owner: str) -> Tensors:
@@ -90,7 +90,8 @@ def pack_layers(
         range(shape.layers), "Packing weights (once)", console=console, transient=True, disable=not console.is_terminal
     ):
         yield from unrouted(index)
-        for number in range(shape.experts.count if shape.experts and shape.is_sparse(index) else 0):
+        experts = shape.specs[index].experts
+        for number in range(experts.count if experts else 0):
             yield from expert(f"layers.{index}.experts.{number}")
 
 

@@ -55,7 +55,9 @@ class Stack:
 
 
 def _layer(shape: Architecture, packed: Packed, index: int) -> _core.Layer:
-    layer, attended = f"layers.{index}", shape.heads * shape.head_dim
+    spec = shape.specs[index]
+    layer = f"layers.{index}"
+    attended = shape.heads * shape.head_dim
 
     def matrix(name: str, inputs: int) -> _core.Matrix:
         return matrix_of(packed, f"{layer}.{name}", inputs)
@@ -64,7 +66,7 @@ def _layer(shape: Architecture, packed: Packed, index: int) -> _core.Layer:
         return matrix(f"{prefix}gate_up", shape.hidden), matrix(f"{prefix}down", width)
 
     experts = None
-    if (routed := shape.experts) and shape.is_sparse(index):
+    if routed := spec.experts:
         mlps = [mlp(f"experts.{expert}.", routed.mlp) for expert in range(routed.count)]
         routing = (routed.chosen, routed.groups, routed.chosen_groups, routed.scale)
         experts = _core.Experts(matrix("router", shape.hidden), packed[f"{layer}.router.preference"], mlps, *routing)
@@ -75,9 +77,10 @@ def _layer(shape: Architecture, packed: Packed, index: int) -> _core.Layer:
         key_norm=packed.get(f"{layer}.k_norm.weight"),
         out=matrix("out", attended),
         mlp_norm=packed[f"{layer}.mlp_norm.weight"],
-        mlp=mlp("", shape.mlp_width(index)),
+        mlp=mlp("", spec.mlp),
         adapter=(matrix("adapter_in", attended), matrix("adapter_out", shape.adapter.rank)) if shape.adapter else None,
         experts=experts,
+        rotary=spec.rotary,
     )
 
 

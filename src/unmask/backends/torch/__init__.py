@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from unmask.backends.interface import Backend
 from unmask.errors import UnmaskError
+from unmask.families.diffusion_gemma import CLASS as DIFFUSION_GEMMA
 from unmask.loading.checkpoint import Checkpoint
 
 PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
@@ -20,7 +21,7 @@ def open_torch(checkpoint: Checkpoint, device: str, weights: str, threads: int, 
     for module, package in [("transformers", "transformers"), *[("PIL", "pillow")] * architecture.takes_images]:
         if importlib.util.find_spec(module) is None:
             raise UnmaskError(f"{checkpoint.name} needs {package}; install it with `pip install {package}`.")
-    if architecture.takes_images:
+    if architecture.transformers_class == DIFFUSION_GEMMA:
         from unmask.backends.torch.diffusion_gemma import GemmaBackend
 
         return GemmaBackend(*arguments)

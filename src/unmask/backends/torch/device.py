@@ -25,6 +25,7 @@ class DeviceBackend(Backend):
         self.device = _usable(device)
         on_cpu = self.device.type == "cpu"
         self.dtype: torch.dtype = getattr(torch, weights)
+        self.weights = weights
         self.description = f"torch ({self.device}, {weights})"
         self.cost = PassCost.of(shape, free_rows=8 if on_cpu else 128, attention=1, cache_bytes=1)
         with self._fitting(checkpoint.name):

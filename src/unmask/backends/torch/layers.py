@@ -73,18 +73,22 @@ def turn_at(rope: Rope, positions: Tensor) -> Turn:
     return angles.cos() * rope.scale, angles.sin() * rope.scale
 
 
-def finish_heads(weights: Weights, name: str, x: Tensor, shape: Architecture, turn: Turn) -> Tensor:
+def finish_heads(weights: Weights, name: str, x: Tensor, shape: Architecture, turn: Turn | None) -> Tensor:
     """Splits projected queries or keys into heads, and applies their norm and the rotary embedding."""
     x = x.unflatten(-1, (-1, shape.head_dim))
-    if shape.qk_norm:
+    if f"{name}_norm.weight" in weights:
         x = norm(weights, f"{name}_norm", x, shape.eps)
+    if turn is None:
+        return x
     cos, sin = turn
     pairs = cos.shape[-1]
     a, b, rest = x.split([pairs, pairs, shape.head_dim - 2 * pairs], dim=-1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1).to(x.dtype)
 
 
-def keys_and_values(weights: Weights, layer: str, x: Tensor, shape: Architecture, turn: Turn) -> tuple[Tensor, Tensor]:
+def keys_and_values(
+    weights: Weights, layer: str, x: Tensor, shape: Architecture, turn: Turn | None
+) -> tuple[Tensor, Tensor]:
     keys = finish_heads(weights, f"{layer}.k", linear(weights, f"{layer}.k", x), shape, turn)
     return keys, linear(weights, f"{layer}.v", x).unflatten(-1, (-1, shape.head_dim))
 
@@ -101,16 +105,18 @@ def run_layer(
     weights: Weights, index: int, x: Tensor, shape: Architecture, turn: Turn, attend: Attend, traits: Traits = _PLAIN
 ) -> Tensor:
     layer = f"layers.{index}"
+    spec = shape.specs[index]
+    own_turn = turn if spec.rotary else None
     normed = norm(weights, f"{layer}.attention_norm", x, shape.eps)
-    queries = finish_heads(weights, f"{layer}.q", linear(weights, f"{layer}.q", normed), shape, turn)
+    queries = finish_heads(weights, f"{layer}.q", linear(weights, f"{layer}.q", normed), shape, own_turn)
     if traits.query_scale is not None:
         queries = queries * traits.query_scale.to(x.dtype)
-    attended = attend(index, queries, *keys_and_values(weights, layer, normed, shape, turn)).flatten(-2)
+    attended = attend(index, queries, *keys_and_values(weights, layer, normed, shape, own_turn)).flatten(-2)
     x = x + linear(weights, f"{layer}.out", attended)
     if traits.adapter_scale is not None:
         narrow = linear(weights, f"{layer}.adapter_in", attended) * traits.adapter_scale.to(x.dtype)
         x = x + linear(weights, f"{layer}.adapter_out", narrow)
-    return x + mlp(weights, layer, x, shape.eps, shape.experts if shape.is_sparse(index) else None)
+    return x + mlp(weights, layer, x, shape.eps, spec.experts)
 
 
 def logits(weights: Weights, x: Tensor, eps: float) -> Tensor:
