@@ -15,6 +15,7 @@ from unmask.server.http.limits import MAX_BODY_BYTES
 
 SPARE_BYTES, SPARE_SECONDS = 1 << 30, 10
 USER = {"role": "user", "content": "a"}
+CALL = {"id": "a", "function": {"name": "f", "arguments": "{}"}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
 
 
@@ -65,7 +66,7 @@ FIELDS = {
 @pytest.mark.parametrize("name", FIELDS)
 def test_a_field_past_its_limit_is_refused_by_name_and_number(name, http):
     param, limit, having = FIELDS[name]
-    for count in (limit + 1, 20 * limit):
+    for count in (limit + 1, (6 if name == "messages" else 20) * limit):  # more messages are too many objects
         response = http.post(CHAT, json=ASK | having(count))
         assert (response.status_code, response.json()["error"]["param"]) == (400, param)
         assert any(f"{figure}" in response.text.replace(",", "") for figure in (limit, f"{limit >> 10} kB"))
@@ -87,11 +88,13 @@ BODIES = {
     "too large, in chunks": (413, lambda: (b" " * (1 << 20) for _ in range(33))),
     "brackets": (413, lambda: filled(b"", b"[", b"")),
     "empty lists": (413, lambda: filled(b'{"user":[', b"[],", b"[]]}")),
+    "numbers": (413, lambda: filled(b'{"user":[', b"0,", b"0]}")),
+    "tool calls": (413, lambda: json.dumps({"messages": [{"role": "assistant", "tool_calls": [CALL] * 256}] * 1500})),
     "closing brackets": (400, lambda: filled(b"", b"]", b"")),
     "escapes without end": (400, lambda: filled(b'"', b'\\"', b"")),
     "one number": (400, lambda: filled(b'{"seed":', b"9", b"}")),
     "one message": (400, lambda: filled(b'{"messages":[{"role":"user","content":"', b"a ", b'"}]}')),
-    "deep": (400, lambda: b'{"user":' + b"[" * 100_000 + b"]" * 100_000 + b"}"),
+    "deep": (400, lambda: b'{"user":' + b"[" * 90_000 + b"]" * 90_000 + b"}"),
     "deep, in UTF-16": (
         400,
         lambda: json.dumps(ASK | {"a": "\u2200", "b": nested(200)}, ensure_ascii=False).encode("utf-16"),
