@@ -1,11 +1,13 @@
 """The key, foreign pages, the queue, slow clients, metrics, the log and stopping."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +40,7 @@ def chat(client, **more):
 
 
 def test_the_key_guards_every_route_but_health_and_the_playground(runtime):
-    with in_process(runtime, Auth("sesame\r\n")) as http:
+    with in_process(runtime, Auth(["sesame\r\n"])) as http:
         paths = http.get("/openapi.json", headers=KEY).json()["paths"]
         guarded = [(method, path) for path, methods in paths.items() for method in methods if path != "/health"]
         assert len(guarded) > 10
@@ -46,6 +48,12 @@ def test_the_key_guards_every_route_but_health_and_the_playground(runtime):
             assert http.request(method, path).status_code == 401, path
         for wrong in (b"sesame", b"Bearer", b"Bearer sesam", b"Bearer sesame2", b"Basic sesame", b"Bearer s\xe9same"):
             assert http.get("/v1/models", headers={b"authorization": wrong}).status_code == 401
+        assert [http.get("/v1/models", headers={"x-api-key": k}).status_code for k in ("sesame", "", "s")] == [
+            200,
+            401,
+            401,
+        ]
+        assert http.delete("/v1/responses/1").status_code == 401
         assert http.get("/playground/%2e%2e/v1/models").status_code == 404
         assert [http.get(path).status_code for path in ("/health", "/")] == [200, 200]
         assert chat(sdk(http, "sesame")).choices
@@ -73,7 +81,7 @@ def test_a_foreign_page_cannot_drive_the_server(runtime):
 
 
 def test_cors_is_for_the_named_origins_and_still_needs_the_key(runtime):
-    with in_process(runtime, Auth("sesame", origins=["https://App.example/"], exposed=True)) as http:
+    with in_process(runtime, Auth(["sesame"], origins=["https://App.example/"], exposed=True)) as http:
         ours = {"origin": "https://app.example", "host": "any.example"}
         asking = {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
         responses = [http.options(CHAT, headers=ours | asking)]
@@ -84,7 +92,9 @@ def test_cors_is_for_the_named_origins_and_still_needs_the_key(runtime):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"key": ""}, {"key": "clé"}, {"hosts": ["https://a.example"]}, {"origins": ["a.example"]}], ids=str
+    "wrong",
+    [{"keys": ["k", ""]}, {"keys": ["clé"]}, {"hosts": ["https://a.example"]}, {"origins": ["a.example"]}],
+    ids=str,
 )
 def test_a_setting_that_could_never_match_is_refused_at_the_start(wrong):
     with pytest.raises(UnmaskError):
@@ -107,7 +117,7 @@ def test_64_clients_are_all_served_and_neighbours_change_no_answer(open_runtime,
 
 def test_a_full_queue_gets_a_429_that_clients_retry(runtime):
     gate = Gate(runtime)
-    with in_process(runtime, most_requests=3) as http, ThreadPoolExecutor(4) as threads:
+    with in_process(runtime, max_requests=3) as http, ThreadPoolExecutor(4) as threads:
         held = [threads.submit(chat, sdk(http)) for _ in range(3)]
         eventually(lambda: metric(http, "vllm:num_requests_running") + metric(http, "vllm:num_requests_waiting") == 3)
         refusal = http.post(CHAT, json=ASK)
@@ -165,7 +175,7 @@ def heard_until_dropped(connection, dribble):
     ids=["silent", "headers", "the next request", "body", "a refused body"],
 )
 def test_a_slow_client_is_dropped_and_holds_no_place(sent, dribble, status, runtime):
-    with in_process(runtime, most_requests=1, patience_s=0.3) as http, connected(http, sent) as connection:
+    with in_process(runtime, max_requests=1, timeout_s=0.3) as http, connected(http, sent) as connection:
         assert heard_until_dropped(connection, dribble)[9:12] == status
         assert http.post(CHAT, json=ASK).is_success
 
@@ -173,18 +183,29 @@ def test_a_slow_client_is_dropped_and_holds_no_place(sent, dribble, status, runt
 def test_a_client_that_stops_reading_is_dropped_and_holds_no_pages(runtime):
     wordy = {"stream": True, "max_tokens": 480, "n": 16, "logprobs": True, "top_logprobs": 20, "decoding": "plain"}
     body = json.dumps(ASK | wordy).encode()
-    with in_process(runtime, patience_s=0.3) as http, connected(http, head(len(body)) + body, receive_buffer=1024):
+    with in_process(runtime, timeout_s=0.3) as http, connected(http, head(len(body)) + body, receive_buffer=1024):
         closing = httpx.Client(base_url=http.base_url, headers={"connection": "close"}, trust_env=False, timeout=60)
         with closing:
             eventually(lambda: metric(closing, "unmask:http_requests_total", status="499"))
         eventually(lambda: not runtime.engine.load().cache_share)
 
 
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="other systems wait for their buffers to fill")
+def test_a_stream_too_slow_to_fill_the_servers_buffers_is_dropped_too(runtime):
+    run = runtime.backend.run
+    runtime.backend.run = lambda segments: time.sleep(0.03) or run(segments)
+    gate = Gate(runtime, after=1000)
+    body = json.dumps(ASK | {"stream": True, "max_tokens": 480, "decoding": "plain"}).encode()
+    with in_process(runtime, timeout_s=0.3) as http, connected(http, head(len(body)) + body, receive_buffer=1024):
+        eventually(lambda: gate.jobs and not runtime.engine.load().running and gate.jobs[0].started_at)
+        assert len(gate.jobs[0].decoder.answer) < 480
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_keep_alives_hold_a_client_whose_timeout_is_shorter_than_the_wait(stream, runtime, monkeypatch):
     monkeypatch.setattr(keep_alive, "KEEP_ALIVE_S", 0.05)
     monkeypatch.setattr(keep_alive, "_SILENT_S", 0.05)
-    with in_process(runtime, patience_s=0.5) as http:
+    with in_process(runtime, timeout_s=0.5) as http:
         wanted, run = chat(sdk(http)).choices[0].message.content, runtime.backend.run
         delays = [1.5]
         runtime.backend.run = lambda segments: time.sleep(delays.pop() if delays else 0) or run(segments)
@@ -288,8 +309,37 @@ def refuses_connections(http):
     return False
 
 
-def test_listening_beyond_loopback_without_a_key_is_warned_of(command, tmp_path):
-    """The folder is empty, so it ends before it accepts anything."""
-    starts = [("0.0.0.0",), ("0.0.0.0", "--api-key", "k")]
-    outputs = [command("serve", "--model", tmp_path, "--port", 0, "--host", *start).stderr for start in starts]
-    assert ["there is no API key" in output for output in outputs] == [True, False]
+@contextlib.contextmanager
+def started(model, *options, keys=""):
+    """A client of `unmask serve`, and what that said before it was ready."""
+    argv = [*UNMASK, "--model", model, "--port", "0", "--threads", "1", "--backend", "native", *options]
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, env=os.environ | {"UNMASK_API_KEY": keys}) as server:
+        try:
+            said = "".join(itertools.takewhile(lambda line: not line.startswith("Playground at"), server.stderr))
+            port = re.search(r":(\d+)/v1", server.stderr.readline())[1]
+            with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as http:
+                yield http, said
+        finally:
+            server.kill()
+
+
+def status_with(http, key):
+    return http.get("/v1/models", headers={"authorization": f"Bearer {key}"}).status_code
+
+
+def test_listening_beyond_loopback_makes_a_key(model_folder):
+    with started(model_folder, "--host", "0.0.0.0") as (http, said):
+        key = re.search(r"API key: (\S{40,})", said)[1]
+        assert [status_with(http, key), status_with(http, "other")] == [200, 401]
+
+
+def test_an_open_server_takes_a_flag_which_never_overrules_a_key(model_folder, command):
+    with started(model_folder, "--host", "0.0.0.0", "--no-api-key") as (http, _):
+        assert http.get("/v1/models").is_success
+    assert "contradicts" in command("serve", "--model", model_folder, "--no-api-key", "--api-key", "k").stderr
+
+
+def test_a_server_takes_several_keys(model_folder):
+    with started(model_folder, "--host", "0.0.0.0", keys="one t,wo\n") as (http, said):
+        assert [status_with(http, key) for key in ("one", "t,wo", "one t,wo")] == [200, 200, 401]
+        assert "API key" not in said

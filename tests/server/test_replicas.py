@@ -119,7 +119,7 @@ def test_a_killed_replica_is_replaced_and_new_requests_are_served_meanwhile(serv
 HEAD = """
 import sys
 from unmask.server.replicas import cluster
-with cluster.joined(least_cpus=2):
+with cluster.joined(min_cpus=2):
     import json, os, ray
     names = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
     address = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}

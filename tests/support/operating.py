@@ -20,11 +20,11 @@ ASK = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20, "se
 
 
 @contextlib.contextmanager
-def in_process(runtime, access=None, most_requests=256, patience_s=30):
+def in_process(runtime, auth=None, max_requests=256, timeout_s=30):
     """A whole server on a thread, so that a test can reach its engine."""
-    port, ready, access = Port("127.0.0.1", 0), threading.Event(), access or Auth()
-    app = access.with_cors(Middleware(LocalService(runtime), access, Limits(most_requests, patience_s)))
-    thread = threading.Thread(target=port.serve, args=(app, patience_s, 1, ready.set))
+    port, ready, auth = Port("127.0.0.1", 0), threading.Event(), auth or Auth()
+    app = auth.with_cors(Middleware(LocalService(runtime), auth, Limits(max_requests, timeout_s)))
+    thread = threading.Thread(target=port.serve, args=(app, timeout_s, 1, ready.set))
     thread.start()
     assert ready.wait(30)
     try:

@@ -7,10 +7,11 @@ from typing import Annotated
 from typer import Context, Option
 
 from unmask.cli import options
+from unmask.errors import UnmaskError
 from unmask.frontend.runtime import DEFAULT_MODEL, Options
 from unmask.request import parse
 
-_EXPOSED = "Warning: there is no API key, so anyone who can reach {host} can use the model; set UNMASK_API_KEY."
+_KEY_HELP = "Clients must send it; may be repeated. Beyond loopback, one is made if none is given."
 
 
 def serve(
@@ -18,7 +19,8 @@ def serve(
     model: options.ModelOption = DEFAULT_MODEL,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    api_key: Annotated[str | None, Option(envvar="UNMASK_API_KEY", help="Clients must then send it.")] = None,
+    api_key: Annotated[list[str] | None, Option(metavar="KEY", envvar="UNMASK_API_KEY", help=_KEY_HELP)] = None,
+    no_api_key: Annotated[bool, Option("--no-api-key", help="Lets in anyone who can reach the server.")] = False,
     allow_host: Annotated[list[str] | None, Option(metavar="NAME", help="A public name of this server.")] = None,
     allow_origin: Annotated[list[str] | None, Option(metavar="ORIGIN", help="Its web pages may call the API.")] = None,
     max_requests: Annotated[int, Option(min=1, help="Running and queued, for each replica. More get a 429.")] = 256,
@@ -37,19 +39,23 @@ def serve(
 ) -> None:
     """Answer OpenAI-style requests over HTTP."""
     from unmask.server.app import LocalService
-    from unmask.server.http.auth import Auth
+    from unmask.server.http.auth import Auth, new_key
     from unmask.server.http.limits import Limits
     from unmask.server.http.listen import Port
     from unmask.server.http.middleware import Middleware, Service
 
     # As a container's first process, it would otherwise ignore the signal while it loads.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if api_key and no_api_key:
+        raise UnmaskError("--no-api-key contradicts the key in --api-key or UNMASK_API_KEY; leave one of them out.")
     claimed = Port(host, port)
-    access = Auth(api_key, allow_host or (), allow_origin or (), claimed.exposed)
-    if claimed.exposed and not api_key:
-        options.say(_EXPOSED.format(host=host))
+    when_ready = [f"Playground at {claimed.url}/", f"Ready at {claimed.url}/v1"]
+    if claimed.exposed and not api_key and not no_api_key:
+        api_key = [new_key()]
+        when_ready.insert(0, f"API key: {api_key[0]} (made for this run; to choose your own, set UNMASK_API_KEY)")
+    auth = Auth(api_key or (), allow_host or (), allow_origin or (), claimed.exposed)
     _log_to_standard_error()
-    most_requests = max_requests * (replicas or 1)
+    total_requests = max_requests * (replicas or 1)
 
     with contextlib.ExitStack() as stack:
         service: Service
@@ -57,16 +63,15 @@ def serve(
             from unmask.server.replicas import cluster
 
             chosen = parse(Options, options.given(command, Options))
-            stack.enter_context(cluster.joined(least_cpus=replicas * (threads or 1)))
+            stack.enter_context(cluster.joined(min_cpus=replicas * (threads or 1)))
             from unmask.server.replicas.deployment import deployed
 
-            service = stack.enter_context(deployed(model, chosen, replicas, most_requests))
+            service = stack.enter_context(deployed(model, chosen, replicas, total_requests))
         else:
             service = LocalService(options.open_runtime(command))
         options.say(*service.description)
-        app = access.with_cors(Middleware(service, access, Limits(most_requests, client_timeout)))
-        links = (f"Playground at {claimed.url}/", f"Ready at {claimed.url}/v1")
-        claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: options.say(*links))
+        app = auth.with_cors(Middleware(service, auth, Limits(total_requests, client_timeout)))
+        claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: options.say(*when_ready))
 
 
 def _log_to_standard_error() -> None:

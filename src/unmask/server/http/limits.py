@@ -14,17 +14,17 @@ MAX_WAITING_ANSWERS = 1024
 
 
 class Limits:
-    def __init__(self, most_requests: int, patience_s: float) -> None:
-        self._most_requests = most_requests
-        self._patience_s = patience_s
+    def __init__(self, max_requests: int, timeout_s: float) -> None:
+        self._max_requests = max_requests
+        self._timeout_s = timeout_s
         self._sizes: dict[int, int] = {}  # of the body of each request in hand
 
     @contextlib.asynccontextmanager
     async def body(self, request: Request) -> AsyncIterator[bytes]:
         """The whole body. The request has its place for as long as the block lasts."""
         _check_size(int(request.headers.get("content-length", 0)))
-        if len(self._sizes) >= self._most_requests:
-            raise _busy(f"{self._most_requests} requests")
+        if len(self._sizes) >= self._max_requests:
+            raise _busy(f"{self._max_requests} requests")
         self._sizes[id(request)] = 0
         try:
             yield await self._read(request)
@@ -34,7 +34,7 @@ class Limits:
     async def _read(self, request: Request) -> bytes:
         body = bytearray()
         try:
-            async with asyncio.timeout(self._patience_s):
+            async with asyncio.timeout(self._timeout_s):
                 async for piece in request.stream():
                     body += piece
                     _check_size(len(body))
@@ -42,7 +42,7 @@ class Limits:
                     if sum(self._sizes.values()) > MAX_HELD_BYTES:
                         raise _busy(f"{MAX_HELD_BYTES >> 20} MB of requests")
         except TimeoutError:
-            message = f"The request's body did not arrive within {self._patience_s:g} s; send it again."
+            message = f"The request's body did not arrive within {self._timeout_s:g} s; send it again."
             raise RequestError(message, code="request_timeout") from None
         return bytes(body)
 

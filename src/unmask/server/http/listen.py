@@ -1,4 +1,4 @@
-"""The socket, the HTTP server on it, and its patience with clients."""
+"""The socket, the HTTP server on it, and its timeouts for slow clients."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from unmask.errors import UnmaskError
+
+_SEND_BUFFER_BYTES = 64 << 10
 
 
 class Port:
@@ -30,24 +32,26 @@ class Port:
             self._socket.bind(address)
         bound = ipaddress.ip_address(address[0])
         self.exposed = not bound.is_loopback
-        shown = "localhost" if bound.is_unspecified else f"[{host}]" if ":" in host else host
+        bracketed = f"[{host}]" if ":" in host else host
+        shown = "localhost" if bound.is_unspecified else bracketed
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
 
-    def serve(self, app: ASGIApp, patience_s: int, drain_s: int, on_ready: Callable[[], None]) -> None:
+    def serve(self, app: ASGIApp, timeout_s: int, drain_s: int, on_ready: Callable[[], None]) -> None:
         """Answers until the process is told to stop. Requests in hand then have `drain_s` to finish."""
         config = uvicorn.Config(
             app,
-            http=_Impatient,
+            http=_TimedProtocol,
             loop="asyncio",
             ws="none",
             lifespan="off",
             log_config=None,
             log_level="warning",
             access_log=False,
-            timeout_keep_alive=patience_s,
+            timeout_keep_alive=timeout_s,
             timeout_graceful_shutdown=drain_s,
         )
         self.server = uvicorn.Server(config)
+        _drop_when_unread(self._socket, timeout_s)
         with self._explained():
             self._socket.listen(config.backlog)
         on_ready()
@@ -65,7 +69,18 @@ class Port:
             raise UnmaskError(message) from error
 
 
-class _Impatient(H11Protocol):
+def _drop_when_unread(listener: socket.socket, timeout_s: float) -> None:
+    """The system would queue megabytes for a client that has stopped reading: hours of a slow stream.
+
+    Connections inherit these options.
+    """
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # it counts from the moment that the client's own buffer is full
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(round(1000 * timeout_s), 2**31 - 1))
+    else:  # writing then pauses soon, which starts the protocol's deadline
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+
+
+class _TimedProtocol(H11Protocol):
     """uvicorn waits for ever on a client that dribbles its headers or stops reading. This drops it."""
 
     _deadline: asyncio.TimerHandle | None = None

@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 from unmask.engine import Load
 from unmask.errors import UnavailableError
 from unmask.server.http import errors, metrics
-from unmask.server.http.auth import Auth
+from unmask.server.http.auth import CLIENT, Auth
 from unmask.server.http.limits import Limits
 from unmask.server.http.request_log import HUNG_UP, LogEntry, report_of
 from unmask.server.playground import is_playground
@@ -36,50 +36,57 @@ class Service(Protocol):
 
 
 class Middleware:
-    def __init__(self, service: Service, access: Auth, admission: Limits) -> None:
+    def __init__(self, service: Service, auth: Auth, limits: Limits) -> None:
         self._service = service
-        self._access = access
-        self._admission = admission
+        self._auth = auth
+        self._limits = limits
         self._metrics = metrics.Metrics(service.model)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        line = _Line(scope, receive, send)
+        connection = _Connection(scope, receive, send)
         try:
-            await self._answer(Request(scope, line.receive), line.send)
+            await self._answer(Request(scope, connection.receive), connection.send)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # the time to drain is up, and nothing waits for this task
-            await line.fail(UnavailableError("The server stopped before it finished; send the request again."))
+            await connection.fail(UnavailableError("The server stopped before it finished; send the request again."))
         except Exception as error:
-            await line.fail(error)
-        entry, report = line.entry, report_of(scope)
-        entry.status = report.failure or (HUNG_UP if line.hung_up else entry.status)
+            await connection.fail(error)
+        entry = connection.entry
+        report = report_of(scope)
+        entry.status = report.failure or (HUNG_UP if connection.hung_up else entry.status)
         if entry.status != 200 or scope["path"] not in _POLLED:
             entry.log(scope)
             self._metrics.count(entry.status, time.perf_counter() - entry.began, report.answers)
 
     async def _answer(self, request: Request, send: Send) -> None:
-        scope, path = request.scope, request.scope["path"]
-        if guarded := path != "/health" and not is_playground(path):
-            self._access.check_place(request.headers)
-            self._access.check_key(request.headers)
+        scope = request.scope
+        path = scope["path"]
+        guarded = path != "/health" and not is_playground(path)
+        if guarded:
+            self._auth.check_host_and_origin(request.headers)
+        scope[CLIENT] = self._auth.identify(request.headers) if guarded else ""
         if (request.method, path) == ("GET", "/metrics"):
             page = Response(self._metrics.render(await self._service.loads()), media_type=metrics.MEDIA_TYPE)
             await page(scope, request.receive, send)
             return
         # Only a POST to the API takes a place, so a full server still shows its health, its models and its page.
         takes_place = guarded and request.method == "POST"
-        async with self._admission.body(request) if takes_place else contextlib.nullcontext(b"") as body:
+        async with self._limits.body(request) if takes_place else contextlib.nullcontext(b"") as body:
             await self._service.answer(scope, body, request.receive, send)
 
 
-class _Line:
+class _Connection:
     """The way to one client. It notes what passes, and so knows how a failure can still be told."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._scope, self._receive, self._send = scope, receive, send
+        self._scope = scope
+        self._receive = receive
+        self._send = send
         self.entry = LogEntry()
-        self.hung_up = self._streaming = self._complete = False
+        self.hung_up = False
+        self._streaming = False
+        self._complete = False
 
     async def receive(self) -> Message:
         message = await self._receive()
@@ -89,7 +96,8 @@ class _Line:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             headers = MutableHeaders(scope=message)
-            self.entry.id, self.entry.status = headers.setdefault("x-request-id", self.entry.id), message["status"]
+            self.entry.id = headers.setdefault("x-request-id", self.entry.id)
+            self.entry.status = message["status"]
             self._streaming = headers.get("content-type", "").startswith("text/event-stream")
             if self._streaming:
                 headers["x-accel-buffering"] = "no"  # or nginx holds the stream back

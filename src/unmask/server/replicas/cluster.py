@@ -16,11 +16,12 @@ _OBJECT_STORE_BYTES = 512 << 20  # only bodies and events pass through it, and i
 
 
 @contextlib.contextmanager
-def joined(least_cpus: int) -> Iterator[None]:
+def joined(min_cpus: int) -> Iterator[None]:
     """Ray reads its settings when it is imported, so nothing may import it before this."""
     if importlib.util.find_spec("ray") is None:
         raise UnmaskError("--replicas needs Ray Serve; install it with `pip install 'ray[serve]'`.")
-    if not (address := os.environ.get("RAY_ADDRESS")):
+    address = os.environ.get("RAY_ADDRESS")
+    if not address:
         os.environ.update(
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # on any system: listen on loopback, and seek no other address
             RAY_USAGE_STATS_ENABLED="0",
@@ -39,7 +40,7 @@ def joined(least_cpus: int) -> Iterator[None]:
             with mock.patch("ray._private.node.Node.start_api_server"):
                 ray.init(
                     "local",
-                    num_cpus=max(least_cpus, system.default_threads()),
+                    num_cpus=max(min_cpus, system.default_threads()),
                     resources={"TPU": 0},  # detecting one asks a metadata address too
                     object_store_memory=_OBJECT_STORE_BYTES,
                     include_dashboard=False,
@@ -60,7 +61,8 @@ def keep_replica_private() -> None:
     import ray
     from ray._common.tls_utils import add_port_to_grpc_server as listen
 
-    if (own := ray.util.get_node_ip_address()) == "127.0.0.1":
+    own = ray.util.get_node_ip_address()
+    if own == "127.0.0.1":
         name = "ray.serve._private.replica.add_port_to_grpc_server"
         mock.patch(name, lambda server, _: listen(server, f"{own}:0")).start()
 

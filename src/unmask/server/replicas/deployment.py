@@ -21,7 +21,9 @@ from unmask.engine import Load
 from unmask.errors import RequestError, UnavailableError, UnmaskError
 from unmask.frontend.runtime import Options, Runtime
 from unmask.server.app import LocalService
-from unmask.server.http.bodies import json_object, off_loop
+from unmask.server.http.auth import CLIENT
+from unmask.server.http.bodies import json_object
+from unmask.server.http.preparation import off_loop, unless_hung_up
 from unmask.server.http.request_log import Report, report_of
 from unmask.server.replicas import cluster
 
@@ -30,7 +32,7 @@ _CROWD = 4  # past this many requests in hand with one prefix, an idle replica i
 _ASSIGNMENT_S = 20
 _ATTEMPTS = 3
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
-_CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "query_string", "headers")
+_CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "query_string", "headers", CLIENT)
 
 
 class Replica:
@@ -86,23 +88,7 @@ class Replicas:
         self.model, self.description = handle.describe.remote().result()
 
     async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        async def hang_up() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-
-        prefix = await off_loop(lambda: prefix_of(body)) if body else ""
-        session = prefix if self._in_hand[prefix] < _CROWD else ""
-        self._in_hand[prefix] += 1
-        relaying = asyncio.create_task(self._relay(session, scope, body, send))
-        watching = asyncio.create_task(hang_up())
-        try:
-            await asyncio.wait([relaying, watching], return_when=asyncio.FIRST_COMPLETED)
-            if relaying.done():
-                relaying.result()
-        finally:
-            relaying.cancel()
-            watching.cancel()
-            self._in_hand -= Counter([prefix])
+        await unless_hung_up(receive, self._route(scope, body, send))
 
     async def loads(self) -> Mapping[str, Load]:
         try:
@@ -110,6 +96,15 @@ class Replicas:
         except (TimeoutError, serve.exceptions.RayServeException):
             return {}
         return dict(result for result in results if isinstance(result, tuple))
+
+    async def _route(self, scope: Scope, body: bytes, send: Send) -> None:
+        prefix = await off_loop(lambda: prefix_of(body), len(body)) if body else ""
+        session = prefix if self._in_hand[prefix] < _CROWD else ""
+        self._in_hand[prefix] += 1
+        try:
+            await self._relay(session, scope, body, send)
+        finally:
+            self._in_hand -= Counter([prefix])
 
     async def _relay(self, session: str, scope: Scope, body: bytes, send: Send) -> None:
         """If a replica dies before the client has heard from it, another is asked."""
@@ -142,7 +137,8 @@ def prefix_of(body: bytes) -> str:
     except RequestError:  # a replica will say so
         return ""
     opening = data.get("prompt")
-    if isinstance(messages := data.get("messages"), list):
+    messages = data.get("messages")
+    if isinstance(messages, list):
         asked = (
             at for at, message in enumerate(messages) if isinstance(message, dict) and message.get("role") == "user"
         )
@@ -151,7 +147,7 @@ def prefix_of(body: bytes) -> str:
 
 
 @contextlib.contextmanager
-def deployed(source: str, options: Options, count: int, most_requests: int) -> Iterator[Replicas]:
+def deployed(source: str, options: Options, count: int, max_requests: int) -> Iterator[Replicas]:
     """Within `cluster.joined`. It leaves a shared cluster as it found it, but for Serve's controller."""
     threads = options.threads if "threads" in options.model_fields_set else None
     cpus, gpus = cluster.share(count, threads, use_gpus=options.backend != "native" and options.device != "cpu")
@@ -159,10 +155,11 @@ def deployed(source: str, options: Options, count: int, most_requests: int) -> I
         Replica,
         num_replicas=count,
         ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
-        max_ongoing_requests=most_requests + 64,  # the front does the refusing, and a GET must not wait behind answers
+        max_ongoing_requests=max_requests
+        + 64,  # the middleware does the refusing, and a GET must not wait behind answers
         max_constructor_retry_count=1,
         health_check_period_s=2,
-        graceful_shutdown_wait_loop_s=0.1,  # the front has drained by then
+        graceful_shutdown_wait_loop_s=0.1,  # the middleware has drained by then
         graceful_shutdown_timeout_s=2,
         request_router_config={
             "request_router_class": "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"
