@@ -14,9 +14,9 @@ from tests.support import tiny
 from unmask.backends import choose
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import PAGE, LogitsRequest, Segment, block_rows, pages_for
+from unmask.backends.pages import PagePool
 from unmask.decoding.decoder import Decoder, GenerationParams
 from unmask.engine import Request
-from unmask.engine.pages import PagePool
 from unmask.model import Model
 
 LONG = {"max_tokens": 100, "seed": 1, "ignore_eos": True}

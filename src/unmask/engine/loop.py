@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 from unmask.backends.interface import Backend, Segment, SegmentOutput
-from unmask.engine.pages import PagePool
+from unmask.backends.pages import PagePool
 from unmask.engine.request import Request
 from unmask.engine.scheduler import Scheduler
 from unmask.errors import RequestError, UnavailableError

@@ -7,8 +7,8 @@ from collections import deque
 
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import pages_for
+from unmask.backends.pages import PagePool
 from unmask.decoding.decoder import Budget
-from unmask.engine.pages import PagePool
 from unmask.engine.request import Request
 
 MAX_RUNNING = 64
