@@ -11,11 +11,14 @@ from typing import Any, Self
 from unmask import editing
 from unmask.errors import RequestError
 from unmask.frontend import blanks
+from unmask.frontend.chat import prepare_chat
 from unmask.frontend.choices import Choices
-from unmask.frontend.conversation import chat
+from unmask.frontend.completion import prepare_completion
+from unmask.frontend.deltas import chunk_of
+from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
-from unmask.reply import Chunk, Reply, Start
-from unmask.request import Conversation, Prompt, Settings, parse
+from unmask.reply import Chunk, Reply
+from unmask.request import ChatRequest, CompletionRequest, Settings, parse
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -32,10 +35,10 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> "Mode
 class Stream(Iterator[Chunk]):
     """Yields text as it settles. Closing it, or dropping it, cancels the request."""
 
-    def __init__(self, runtime: Runtime, start: Start, n: int = 1) -> None:
+    def __init__(self, runtime: Runtime, prepared: Prepared, n: int = 1) -> None:
         self._runtime = runtime  # the engine lives as long as a stream does
         self._news = news = threading.Event()
-        self._choices = Choices([start] * n, lambda _: news.set())
+        self._choices = Choices([prepared] * n, lambda _: news.set())
         self._unread: deque[Chunk] = deque()
         weakref.finalize(self, self._choices.cancel)
 
@@ -46,10 +49,11 @@ class Stream(Iterator[Chunk]):
             self._news.wait()
             self._news.clear()
             try:
-                self._unread += (chunk for chunk, _ in self._choices.drain() if chunk)
+                news = self._choices.drain()
             except BaseException:
                 self._news.set()  # asking again must raise again, not wait
                 raise
+            self._unread += filter(None, (chunk_of(deltas, index) for index, deltas in news.items()))
         return self._unread.popleft()
 
     def reply(self) -> Reply:
@@ -142,10 +146,14 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _stream_chat(self, messages: object, given: dict[str, Any]) -> Stream:
-        conversation, settings = parse(Conversation, {"messages": messages}), parse(Settings, given)
-        return Stream(self._runtime, chat(self._runtime, conversation.messages, settings), settings.n)
+    def _stream_chat(self, messages: object, settings: dict[str, Any]) -> Stream:
+        request = parse(ChatRequest, settings | {"messages": messages})
+        return Stream(self._runtime, prepare_chat(self._runtime, request), request.n)
 
-    def _stream_prompt(self, prompt: object, suffix: object, given: dict[str, Any]) -> Stream:
-        asked, settings = parse(Prompt, {"prompt": prompt, "suffix": suffix}), parse(Settings, given)
-        return Stream(self._runtime, editing.complete(self._runtime, asked.prompt, asked.suffix, settings), settings.n)
+    def _stream_prompt(self, prompt: object, suffix: object, settings: dict[str, Any]) -> Stream:
+        request = parse(CompletionRequest, settings | {"prompt": prompt, "suffix": suffix})
+        if editing.asks_for_gap(request.prompt, request.suffix):
+            prepared = editing.fim(self._runtime, request.prompt, request.suffix or "", request)
+        else:
+            prepared = prepare_completion(self._runtime, request.prompt, request)
+        return Stream(self._runtime, prepared, request.n)

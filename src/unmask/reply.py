@@ -1,8 +1,8 @@
 """What a request gets back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
@@ -95,18 +95,3 @@ class Reply:
         """The first token comes with the prompt, so it is not counted."""
         passes = self.timings.forward_passes
         return max(len(self.token_ids) - 1, 0) / passes if passes else 1.0
-
-
-class Running(Protocol):
-    """An answer in the making, with one reader. Neither call blocks."""
-
-    def drain(self) -> tuple[Chunk, Reply | None]:
-        """What is new since the last call, and the reply once there is one. Raises the request's error."""
-
-    def cancel(self) -> None: ...
-
-
-# Called from any thread when there is something to drain, with whether a generation has ended.
-Wake = Callable[[bool], None]
-# A request that has passed its checks. Each call begins one more answer to it.
-Start = Callable[[Wake], Running]

@@ -11,6 +11,7 @@ import unmask
 from tests.support import tiny
 from tests.support.scripted import calls_of, speak, tool, with_template
 from unmask.decoding.speculative import decoder
+from unmask.frontend.deltas import chunk_of
 from unmask.model import Model
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -163,7 +164,7 @@ def test_a_wrong_guess_is_shown_and_then_marked_as_corrected(roomy, open_runtime
 
     def watched(job):  # takes each frame on the engine's thread, so that none is skipped
         planned = job.listener.planned
-        job.listener.planned = lambda: (planned(), frames.append(job.listener.drain()[0].frame))
+        job.listener.planned = lambda: (planned(), frames.append(chunk_of(job.listener.drain()).frame))
         submit(job)
 
     runtime.engine.submit = watched

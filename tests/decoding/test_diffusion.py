@@ -14,7 +14,8 @@ from unmask.backends.interface import SampledToken, SegmentOutput
 from unmask.constraints.reasoning import Reasoning
 from unmask.decoding.diffusion.commit import counts, within_entropy
 from unmask.errors import RequestError
-from unmask.frontend.prepare import Script, prompted
+from unmask.frontend.generation_request import GenerationRequest
+from unmask.frontend.prepare import PreparedGeneration
 from unmask.model import Model, Stream
 from unmask.request import Settings
 
@@ -229,9 +230,9 @@ def test_an_answer_may_end_in_the_block_in_which_its_thought_does(load):
     runtime, _ = load("llada")
     script(runtime, "123#45")
     closer = runtime.tokenizer.encode_text("#")
-    thinking = Script(reasoning=Reasoning(100, closer, closer))
-    start = prompted(runtime, PROMPT, Settings(diffusion={"threshold": 0.9}), continues=False, script=thinking)
-    reply = Stream(runtime, start).reply()
+    settings = Settings(diffusion={"threshold": 0.9})
+    request = GenerationRequest(PROMPT, settings, is_chat=True, reasoning=Reasoning(100, closer, closer))
+    reply = Stream(runtime, PreparedGeneration(runtime, request)).reply()
     assert (reply.text, reply.usage.reasoning_tokens, reply.timings.forward_passes) == ("45", 4, 1)
 
 

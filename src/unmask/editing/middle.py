@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from unmask.constraints.formats import format_of, literal
 from unmask.constraints.grammar import Grammar
@@ -11,25 +12,26 @@ from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides,
 from unmask.editing.rejoin import Rejoin
 from unmask.errors import RequestError
 from unmask.frontend import blanks
-from unmask.frontend.prepare import Script, prompted
+from unmask.frontend.generation_request import GenerationRequest, OutputRules
+from unmask.frontend.interface import Prepared
+from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
 from unmask.loading.tokenizer import Tokenizer
-from unmask.reply import Start
 from unmask.request import Settings
 
 _MAX_AROUND_A_GAP = 1024  # tokens; every pass runs them all
 
 
-def complete(runtime: Runtime, prompt: str | Sequence[int], suffix: str | None, settings: Settings) -> Start:
-    """Continues a raw prompt, unless a suffix or the markers in it ask for a gap to be filled."""
-    if isinstance(prompt, str) and (suffix is not None or marked_sides(prompt)):
-        return fim(runtime, prompt, suffix or "", settings)
+def asks_for_gap(prompt: str | Sequence[int], suffix: str | None) -> TypeGuard[str]:
+    """Whether a completion's suffix, or the markers in its prompt, ask for a gap to be filled."""
+    if isinstance(prompt, str):
+        return suffix is not None or bool(marked_sides(prompt))
     if suffix:
         raise RequestError("suffix goes with a text, not with token ids; send the prompt as text.", "suffix")
-    return prompted(runtime, runtime.encode_prompt(prompt), settings, continues=True)
+    return False
 
 
-def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Start:
+def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Prepared:
     """Writes what belongs between the two, and nothing of either."""
     if settings.echo:
         raise RequestError("echo cannot be used to fill a gap; leave it out.", "echo")
@@ -45,25 +47,24 @@ def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Start
 
 def _left_to_right(
     runtime: Runtime, prefix: str, suffix: str, settings: Settings, newline: str, warnings: Sequence[str]
-) -> Start:
+) -> Prepared:
     tokenizer, free = runtime.tokenizer, format_of(settings) is None and not settings.ignore_eos
     markers = next((own for own in FAMILIES if None not in _ids(tokenizer, own.spellings)), None)
     prompt = _marked(runtime, markers, prefix, suffix) if markers else _unmarked(runtime, prefix, suffix)
-    script, stump = None, ""
+    rules, stump = None, ""
     if free and not markers and (count := _open_end(tokenizer, prompt, prefix)):
         prompt, stump = prompt[:-count], _text_of_last(tokenizer, prompt, count)
-        script = Script(Grammar(runtime.vocabulary, f"start: TEXT\nTEXT: {literal(stump)} /(?s:.*)/", "prompt"))
+        rules = OutputRules(Grammar(runtime.vocabulary, f"start: TEXT\nTEXT: {literal(stump)} /(?s:.*)/", "prompt"))
     stops, ends = [unix(stop) for stop in settings.stop if stop], [END_OF_TEXT, *(markers.ends if markers else ())]
-    return prompted(
-        runtime,
+    request = GenerationRequest(
         runtime.encode_prompt(prompt),
         settings.model_copy(update={"stop": []}) if free else settings,
-        continues=True,
-        script=script,
-        shape=(lambda: Rejoin(prefix, suffix, stops, newline, len(stump), not markers)) if free else None,
-        ends=[token for token in _ids(tokenizer, ends) if token is not None],
+        rules=rules,
+        text_filter=Rejoin(prefix, suffix, stops, newline, len(stump), not markers) if free else None,
+        end_tokens=[token for token in _ids(tokenizer, ends) if token is not None],
         warnings=warnings,
     )
+    return PreparedGeneration(runtime, request)
 
 
 def _room(runtime: Runtime, settings: Settings) -> int:

@@ -8,9 +8,10 @@ from unmask.editing.context import DROPPED, MAX_CONTEXT, nearest, question, unix
 from unmask.editing.rewritten import Region, Rewritten
 from unmask.editing.tags import CURSOR, Edit
 from unmask.errors import RequestError
-from unmask.frontend.prepare import prompted
+from unmask.frontend.generation_request import GenerationRequest
+from unmask.frontend.interface import Prepared
+from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
-from unmask.reply import Start
 from unmask.request import Settings
 
 FENCED = ("```\n", "\n```")  # editors remove exactly these bytes
@@ -18,7 +19,7 @@ FENCED = ("```\n", "\n```")  # editors remove exactly these bytes
 _FRAME = 256  # tokens of labels and fences, even if each is one byte
 
 
-def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str, str] = ("", "")) -> Start:
+def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str, str] = ("", "")) -> Prepared:
     """Gives the whole region, changed or not."""
     settings, warnings = defaults.without_spoilers(defaults.with_defaults(settings, defaults.EDIT))
     region = Region(asked.region.replace(CURSOR, "", 1), asked.before + asked.after)
@@ -32,14 +33,13 @@ def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str,
         raise RequestError(message, "messages", "context_length_exceeded")
     room = min(MAX_CONTEXT, runtime.context - len(bare) - needed * 5 // 2 - _FRAME)
     near, dropped = _near(runtime, asked, room)
-    return prompted(
-        runtime,
+    request = GenerationRequest(
         _prompt(runtime, near, region),
         settings,
-        continues=True,
-        shape=lambda: Rewritten(region, near, wrapping),
+        text_filter=Rewritten(region, near, wrapping),
         warnings=warnings + [DROPPED] * dropped,
     )
+    return PreparedGeneration(runtime, request)
 
 
 def _near(runtime: Runtime, asked: Edit, room: int) -> tuple[Edit, bool]:

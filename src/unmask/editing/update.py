@@ -3,6 +3,7 @@
 import textwrap
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from unmask.editing import defaults
 from unmask.editing.context import opening, unix
@@ -10,9 +11,12 @@ from unmask.editing.merging import Doubt, Merge, merge
 from unmask.editing.tags import Update
 from unmask.errors import RequestError
 from unmask.frontend.choices import Choices
-from unmask.frontend.prepare import prompted
+from unmask.frontend.deltas import Delta, End, TextDelta, TokenDelta
+from unmask.frontend.generation_request import GenerationRequest
+from unmask.frontend.interface import Notify, Prepared, Running
+from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
-from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Timings, Usage, Wake
+from unmask.reply import Frame, FrameToken, Reply, Timings, Usage
 from unmask.request import Settings, StructuredOutputs
 
 MAX_CHARACTERS = 4 << 20
@@ -35,7 +39,7 @@ _EXAMPLES = (
 _LEANING = {True: 0.3, False: -0.7}
 
 
-def apply(runtime: Runtime, asked: Update, settings: Settings) -> Start:
+def apply(runtime: Runtime, asked: Update, settings: Settings) -> Prepared:
     """Gives the whole merged file. Nothing cuts it short, not even `max_tokens`."""
     settings, warnings = defaults.without_spoilers(settings, "logprobs", "top_logprobs")
     runtime.choose(settings.decoding)  # refuses a wrong one, whether or not the model is asked
@@ -45,14 +49,14 @@ def apply(runtime: Runtime, asked: Update, settings: Settings) -> Start:
             raise RequestError(message, "messages")
     merged = merge(asked.original, asked.update)
     questions = {
-        doubt: start for doubt in merged.doubts[:MAX_QUESTIONS] if (start := _question(runtime, doubt, settings))
+        doubt: asking for doubt in merged.doubts[:MAX_QUESTIONS] if (asking := _question(runtime, doubt, settings))
     }
     read = len(runtime.tokenizer.encode_text(asked.original)) + len(runtime.tokenizer.encode_text(asked.update))
     parts = [runtime.tokenizer.encode_text(part if isinstance(part, str) else part.text) for part in merged.pieces]
-    return lambda wake: _Applying(merged, parts, questions, read, warnings, settings.diffusing, wake)
+    return _PreparedApply(merged, parts, questions, read, warnings, settings.diffusing)
 
 
-def _question(runtime: Runtime, doubt: Doubt, settings: Settings) -> Start | None:
+def _question(runtime: Runtime, doubt: Doubt, settings: Settings) -> Prepared | None:
     """None if the model's context is too small for it."""
 
     def asking(old: str, new: str) -> str:
@@ -71,41 +75,45 @@ def _question(runtime: Runtime, doubt: Doubt, settings: Settings) -> Start | Non
         logit_bias={telling: _LEANING[doubt.likely_replaced]},
         decoding=settings.decoding,
         diffusion=settings.diffusion,
-        cache_prompt=settings.cache_prompt,
+        **settings.caching(),
     )
-    return prompted(runtime, prompt, own, continues=True)
+    return PreparedGeneration(runtime, GenerationRequest(prompt, own))
 
 
-class _Applying:
-    def __init__(
-        self,
-        merged: Merge,
-        parts: Sequence[list[int]],
-        questions: dict[Doubt, Start],
-        read: int,
-        warnings: Sequence[str],
-        diffusing: bool,
-        wake: Wake,
-    ) -> None:
-        """`parts` holds the tokens of each piece of the merge."""
-        self._merged, self._parts, self._questions = merged, parts, questions
-        self._read, self._warnings, self._diffusing = read, warnings, diffusing
+@dataclass(frozen=True)
+class _PreparedApply:
+    merged: Merge
+    parts: Sequence[list[int]]  # the tokens of each piece of the merge
+    questions: dict[Doubt, Prepared]
+    read: int  # tokens
+    warnings: Sequence[str]
+    diffusing: bool
+
+    def start(self, notify: Notify) -> Running:
+        return _RunningApply(self, notify)
+
+
+class _RunningApply:
+    def __init__(self, prepared: _PreparedApply, notify: Notify) -> None:
+        self._prepared = prepared
+        self._merged = prepared.merged
+        self._questions = prepared.questions
         self._began = time.perf_counter()
-        self._answers = Choices(list(questions.values()), wake)
+        self._answers = Choices(list(prepared.questions.values()), notify)
         self.cancel = self._answers.cancel
-        if not questions:
-            wake(True)
+        if not prepared.questions:
+            notify(True)
 
-    def drain(self) -> tuple[Chunk, Reply | None]:
+    def drain(self) -> list[Delta]:
         self._answers.drain()
         if len(answers := self._answers.replies) < len(self._questions):
-            return Chunk("", []), None
+            return []
         verdicts = {
             doubt: answer.text.strip() == _YES.strip() for doubt, answer in zip(self._questions, answers, strict=True)
         }
         replaced = {doubt for doubt in self._merged.doubts if verdicts.get(doubt, doubt.likely_replaced)}
         text = self._merged.text(replaced)
-        pieces = zip(self._merged.pieces, self._parts, strict=True)
+        pieces = zip(self._merged.pieces, self._prepared.parts, strict=True)
         tokens = [token for piece, own in pieces if piece not in replaced for token in own]
 
         passes = sum(answer.timings.forward_passes for answer in answers)
@@ -114,12 +122,14 @@ class _Applying:
             text,
             tokens,
             "cancelled" if any(answer.finish_reason == "cancelled" for answer in answers) else "stop",
-            Usage(self._read, len(tokens), 0),
+            Usage(self._prepared.read, len(tokens), 0),
             Timings(passes, 0.0, 0.0, elapsed),
-            warning=" ".join([*self._warnings, *self._merged.warnings, *self._guesses(replaced)]) or None,
+            warning=" ".join([*self._prepared.warnings, *self._merged.warnings, *self._guesses(replaced)]) or None,
         )
-        frame = Frame(text, 1.0, passes, elapsed, 0, [FrameToken(text, "given")]) if self._diffusing else None
-        return Chunk(text, tokens, frame=frame), reply
+        news: list[Delta] = [TextDelta(text), TokenDelta(tokens)]
+        if self._prepared.diffusing:
+            news.append(Frame(text, 1.0, passes, elapsed, 0, [FrameToken(text, "given")]))
+        return [*news, End(reply)]
 
     def _guesses(self, replaced: set[Doubt]) -> list[str]:
         """So that no line goes on a guess without a word."""

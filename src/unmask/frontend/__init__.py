@@ -1,1 +1,5 @@
-"""From a checked request to a running answer: a prompt and a decoder on the way in, text and frames on the way out."""
+"""Requests in, typed deltas out.
+
+Down: `chat.py`, `completion.py` or `blanks.py` encodes a checked request as one `GenerationRequest`, and `prepare.py`
+opens its decoders. Up: `generation.py` turns the tokens that the engine settles into the deltas of `deltas.py`.
+"""

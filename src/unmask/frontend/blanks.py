@@ -1,7 +1,7 @@
 """Fills blanks in given text, and the gap between a prefix and a suffix."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
@@ -11,11 +11,14 @@ from unmask.decoding.decoder import GenerationParams
 from unmask.decoding.diffusion.gaps import Cell, Gap, GapDecoder, State
 from unmask.decoding.diffusion.settings import parts_for, refusal
 from unmask.errors import RequestError
+from unmask.frontend.deltas import Delta, End, TextDelta, TokenDelta
 from unmask.frontend.frames import MASK
 from unmask.frontend.generation import Generation
-from unmask.frontend.prepare import prompted
+from unmask.frontend.generation_request import GenerationRequest
+from unmask.frontend.interface import Notify, Prepared, Running
+from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
-from unmask.reply import Chunk, Frame, FrameToken, Reply, Start, Wake
+from unmask.reply import Frame, FrameToken
 from unmask.request import Fields, Settings, Text, at_most
 from unmask.text.stream import Detokeniser
 
@@ -75,7 +78,7 @@ def can_fill(runtime: Runtime) -> bool:
     return model is not None and (model.attention == "full" or model.opening is not None)
 
 
-def fill(runtime: Runtime, asked: Fill) -> Start:
+def fill(runtime: Runtime, asked: Fill) -> Prepared:
     """The reply holds the whole text."""
     given, lengths = [""], []
     for part in asked.text:
@@ -88,14 +91,15 @@ def fill(runtime: Runtime, asked: Fill) -> Start:
             )
     _refuse(asked, _RUNNING_ON)
     text = _Text(runtime, given, lengths, "text")
-    start = text.prompted(asked.model_copy(update={"max_tokens": None}))
-    return lambda wake: _Filling(start(wake), text)
+    request = text.request(asked.model_copy(update={"max_tokens": None}))
+    return _PreparedFill(PreparedGeneration(runtime, request), text)
 
 
-def gap(runtime: Runtime, prefix: str, suffix: str, settings: Settings, warnings: Sequence[str] = ()) -> Start:
+def gap(runtime: Runtime, prefix: str, suffix: str, settings: Settings, warnings: Sequence[str] = ()) -> Prepared:
     """The reply holds only the middle, which may be empty."""
     text = _Text(runtime, [prefix, suffix], [(0, _GAP_TOKENS)], "prompt")
-    return text.prompted(settings, shape=lambda: _Joint(prefix.endswith(" ")), warnings=warnings)
+    request = replace(text.request(settings), text_filter=_Joint(prefix.endswith(" ")), warnings=warnings)
+    return PreparedGeneration(runtime, request)
 
 
 def _refuse(settings: Settings, names: Sequence[str]) -> None:
@@ -147,9 +151,7 @@ class _Text:
         if len(self._before) + longest > runtime.context:
             raise self._too_long(param)
 
-    def prompted(
-        self, settings: Settings, shape: Callable[[], _Joint] | None = None, warnings: Sequence[str] = ()
-    ) -> Callable[[Wake], Generation]:
+    def request(self, settings: Settings) -> GenerationRequest:
         runtime = self._runtime
         _refuse(settings, _FORMATS)
         parts = parts_for(runtime.backend.architecture, settings.diffusion, settings.reasoning_effort)
@@ -162,7 +164,7 @@ class _Text:
 
         # The prompt is all that is given, ordered so that the answer follows on from it.
         prompt = [token for gap in self._gaps for token in gap.after] + self._before
-        return prompted(runtime, prompt, settings, continues=True, shape=shape, decoder=decoder, warnings=warnings)
+        return GenerationRequest(prompt, settings, open_decoder=decoder)
 
     def places(self, state: State) -> Iterator[tuple[FrameToken, list[FrameToken]]]:
         """Each given part, with the gap after it."""
@@ -189,7 +191,16 @@ class _Text:
         return RequestError(f"{message}; shorten them.", param, "context_length_exceeded")
 
 
-class _Filling:
+@dataclass(frozen=True)
+class _PreparedFill:
+    generation: PreparedGeneration
+    text: _Text
+
+    def start(self, notify: Notify) -> Running:
+        return _RunningFill(self.generation.start(notify), self.text)
+
+
+class _RunningFill:
     """Puts the given text around a generation's tokens. A blank is streamed once it and those before it are full."""
 
     def __init__(self, generation: Generation, text: _Text) -> None:
@@ -198,8 +209,8 @@ class _Filling:
         self._sent = 0  # characters
         self.cancel = generation.cancel
 
-    def drain(self) -> tuple[Chunk, Reply | None]:
-        chunk, reply = self._generation.drain()
+    def drain(self) -> list[Delta]:
+        deltas = self._generation.drain()
         decoder = self._generation.request.decoder
         assert isinstance(decoder, GapDecoder)
         state = decoder.state
@@ -211,10 +222,17 @@ class _Filling:
                 break
             blanks.append("".join(place.text for place in places))
             final += blanks[-1]
-        fresh, self._sent = final[self._sent :], len(final)
-        frame = chunk.frame and _canvas(chunk.frame, state, [own for given, gap in parts for own in (given, *gap)])
-        reply = reply and replace(reply, text=final, blanks=blanks[: len(state.gaps)])
-        return Chunk(fresh, chunk.token_ids, frame=frame), reply
+        news: list[Delta] = [TextDelta(final[self._sent :])] if len(final) > self._sent else []
+        self._sent = len(final)
+        for delta in deltas:
+            match delta:
+                case TokenDelta():
+                    news.append(delta)
+                case Frame():
+                    news.append(_canvas(delta, state, [own for given, gap in parts for own in (given, *gap)]))
+                case End(reply):
+                    news.append(End(replace(reply, text=final, blanks=blanks[: len(state.gaps)])))
+        return news
 
 
 def _canvas(frame: Frame, state: State, places: Sequence[FrameToken]) -> Frame:

@@ -1,4 +1,4 @@
-"""Assembles a reply from the tokens that the engine settles."""
+"""Turns the tokens that the engine settles into deltas, and at the end into a reply."""
 
 import math
 import threading
@@ -8,25 +8,26 @@ from collections.abc import Callable, Sequence
 from unmask.backends.interface import SampledToken
 from unmask.decoding.decoder import Decoder, Settled
 from unmask.engine import Request
+from unmask.frontend.deltas import Delta, End, TextDelta, TokenDelta, chunk_of, merged
 from unmask.frontend.frames import Frames
+from unmask.frontend.interface import Notify
 from unmask.frontend.transcript import Transcript
-from unmask.reply import Chunk, FinishReason, Logprob, Reply, Timings, ToolCall, Usage, Wake
+from unmask.reply import FinishReason, Logprob, Reply, Timings, ToolCall, Usage
 from unmask.text.tool_calls import CallPiece
 
 
 class Generation:
     """One request in flight. The engine's thread feeds it, and one reader drains it.
 
-    A slow reader gets fewer and larger chunks; nothing queues up for it but the answer itself.
+    A slow reader gets fewer and larger deltas; nothing queues up for it but the answer itself.
     """
 
     def __init__(
         self,
         decoder: Decoder,
         transcript: Transcript,
-        wake: Wake,
+        notify: Notify,
         *,
-        reuse: bool,
         opening: str = "",
         bytes_of: Callable[[int], bytes] | None = None,
         diffusing: bool = False,
@@ -34,55 +35,46 @@ class Generation:
     ) -> None:
         """The text begins with `opening`. With `bytes_of`, which spells a token, the reply has log-probabilities."""
         self._params = params = decoder.params
-        self.request = Request(decoder, self, reusable=len(params.prompt) if reuse and not params.score_prompt else 0)
+        reuse = params.cache_prompt and not params.score_prompt
+        self.request = Request(decoder, self, reusable=len(params.prompt) if reuse else 0)
         self._transcript = transcript
-        self._wake = wake
+        self._notify = notify
         self._bytes_of = bytes_of
         self._frames = Frames(params.max_tokens, opening) if diffusing else None
         self._warning = warning
         self._lock = threading.Lock()
         self.thoughts: list[int] = []
-        self._tokens: list[int] = []
-        self._texts = [opening]
-        self._calls: list[ToolCall] = []
-        self._logprobs: list[Logprob] = []
-        self._prompt_logprobs: list[Logprob] = []
-        self._drained = [0] * 5
+        self._deltas: list[Delta] = [TextDelta(opening)]
+        self._drained = 0
+        self._prompt_unscored = params.score_prompt
         self._outcome: Reply | BaseException | None = None
 
     def cancel(self) -> None:
         self.request.cancelled = True
 
-    def drain(self) -> tuple[Chunk, Reply | None]:
+    def drain(self) -> list[Delta]:
         with self._lock:
-            if isinstance(reply := self._outcome, BaseException):
-                raise reply
-            texts, tokens, calls, logprobs, scores = self._drained
-            chunk = Chunk(
-                "".join(self._texts[texts:]),
-                self._tokens[tokens:],
-                _joined(self._calls[calls:]),
-                self._logprobs[logprobs:],
-                self._prompt_logprobs[scores:],
-                self._frames.take(self._transcript, last=reply is not None) if self._frames else None,
-            )
-            parts = (self._texts, self._tokens, self._calls, self._logprobs, self._prompt_logprobs)
-            self._drained = [len(part) for part in parts]
-            return chunk, reply
+            if isinstance(self._outcome, BaseException):
+                raise self._outcome
+            news = merged(self._deltas[self._drained :])
+            self._drained = len(self._deltas)
+            if self._frames and (frame := self._frames.take(self._transcript, last=self._outcome is not None)):
+                news.append(frame)
+            return [*news, End(self._outcome)] if self._outcome else news
 
     def planned(self) -> None:
         if self._frames and self.request.prefilled_at is not None:
             decoder = self.request.decoder
             with self._lock:
                 self._frames.drafted([] if decoder.constraint.thinking else decoder.draft(), self.request.passes)
-            self._wake(False)
+            self._notify(False)
 
     def settled(self, tokens: Sequence[Settled]) -> bool:
         with self._lock:
             self._score_prompt()
             # One token at a time, so that where a block happens to end changes nothing.
             for token, sample, part in tokens:
-                self._tokens.append(token)
+                self._deltas.append(TokenDelta([token]))
                 if part == "reasoning":
                     self.thoughts.append(token)
                 elif part == "answer":
@@ -90,7 +82,7 @@ class Generation:
                 if self._transcript.stopped:
                     break
         if not self._frames:  # else the next draft follows at once
-            self._wake(False)
+            self._notify(False)
         return self._transcript.stopped
 
     def ended(self, request: Request, error: BaseException | None) -> None:
@@ -99,26 +91,26 @@ class Generation:
                 self._outcome = error or self._reply()
             except Exception as failure:  # nothing else would ever wake the reader
                 self._outcome = failure
-        self._wake(True)
+        self._notify(True)
 
     def _write(self, text: str, pieces: Sequence[CallPiece], sample: SampledToken | None) -> None:
-        self._texts.append(text)
-        self._calls += [ToolCall(*piece) for piece in pieces]
+        self._deltas.append(TextDelta(text))
+        self._deltas += [ToolCall(*piece) for piece in pieces]
         if sample and self._bytes_of:
-            self._logprobs.append(self._logprob(sample.token, sample.logprob, sample.top))
-        if self._frames and (sample or text):
-            self._frames.settled(
-                text, sample and sample.token, sample and math.exp(sample.logprob), self.request.passes
-            )
+            self._deltas.append(TokenDelta(logprobs=[self._logprob(sample.token, sample.logprob, sample.top)]))
+        if self._frames and sample:
+            self._frames.settled(text, sample.token, math.exp(sample.logprob), self.request.passes)
+        elif self._frames and text:
+            self._frames.settled(text, None, None, self.request.passes)
 
     def _score_prompt(self) -> None:
-        if self._params.score_prompt and not self._prompt_logprobs:
-            first, *rest = self._params.prompt
-            scored = zip(rest, self.request.decoder.prompt_scores, strict=False)
-            self._prompt_logprobs = [
-                self._logprob(first, None),
-                *(self._logprob(t, p.scored, p.top) for t, p in scored),
-            ]
+        if not self._prompt_unscored:
+            return
+        self._prompt_unscored = False
+        first, *rest = self._params.prompt
+        scored = zip(rest, self.request.decoder.prompt_scores, strict=False)
+        entries = [self._logprob(token, sample.scored, sample.top) for token, sample in scored]
+        self._deltas.append(TokenDelta(prompt_logprobs=[self._logprob(first, None), *entries]))
 
     def _logprob(self, token: int, logprob: float | None, top: Sequence[tuple[int, float]] = ()) -> Logprob:
         assert self._bytes_of is not None
@@ -126,34 +118,31 @@ class Generation:
         return Logprob(token, self._bytes_of(token), logprob, likeliest)
 
     def _reply(self) -> Reply:
-        request, now = self.request, time.perf_counter()
         self._score_prompt()
-        self._write(*self._transcript.finish(whole=request.decoder.constraint.finished), None)
-        calls = _joined(self._calls)
-        reason: FinishReason = "length" if request.decoder.done else "cancelled"
-        if self._transcript.stopped or request.decoder.constraint.finished:
-            reason = "tool_calls" if calls else "stop"
-        started, prompt_read = request.started_at or now, request.prefilled_at or now
-        spans = (started - request.submitted_at, prompt_read - started, now - prompt_read)
+        self._write(*self._transcript.finish(whole=self.request.decoder.constraint.finished), None)
+        whole = chunk_of(self._deltas)
         return Reply(
-            text="".join(self._texts),
-            token_ids=self._tokens,
-            finish_reason=reason,
-            usage=Usage(len(self._params.prompt), len(self._tokens), request.reused, len(self.thoughts)),
-            timings=Timings(request.passes, *(round(1000 * seconds, 3) for seconds in spans)),
-            tool_calls=calls,
-            logprobs=self._logprobs,
-            prompt_logprobs=self._prompt_logprobs,
+            text=whole.text,
+            token_ids=whole.token_ids,
+            finish_reason=self._finish_reason(called=bool(whole.tool_calls)),
+            usage=Usage(len(self._params.prompt), len(whole.token_ids), self.request.reused, len(self.thoughts)),
+            timings=self._timings(),
+            tool_calls=whole.tool_calls,
+            logprobs=whole.logprobs,
+            prompt_logprobs=whole.prompt_logprobs,
             warning=self._warning,
         )
 
+    def _finish_reason(self, called: bool) -> FinishReason:
+        decoder = self.request.decoder
+        if self._transcript.stopped or decoder.constraint.finished:
+            return "tool_calls" if called else "stop"
+        return "length" if decoder.done else "cancelled"
 
-def _joined(pieces: Sequence[ToolCall]) -> list[ToolCall]:
-    """One piece for each call."""
-    by_index: dict[int, list[ToolCall]] = {}
-    for piece in pieces:
-        by_index.setdefault(piece.index, []).append(piece)
-    return [
-        ToolCall(index, own[0].id, own[0].name, "".join(piece.arguments for piece in own))
-        for index, own in by_index.items()
-    ]
+    def _timings(self) -> Timings:
+        request = self.request
+        now = time.perf_counter()
+        started = request.started_at or now
+        prefilled = request.prefilled_at or now
+        spans = (started - request.submitted_at, prefilled - started, now - prefilled)
+        return Timings(request.passes, *(round(1000 * seconds, 3) for seconds in spans))

@@ -10,7 +10,7 @@ from unmask.text.tool_calls import CallParser, CallPiece
 Written = tuple[str, Sequence[CallPiece]]
 
 
-class Shape(Protocol):
+class TextFilter(Protocol):
     """Rewrites prose on its way out. A shallow copy of one must be independent of it."""
 
     stopped: bool
@@ -25,16 +25,16 @@ class Transcript:
     """Stop strings apply to the prose alone: a call is never cut short by one."""
 
     def __init__(
-        self, detokeniser: Detokeniser, stops: Sequence[str], calls: CallParser | None, shape: Shape | None
+        self, detokeniser: Detokeniser, stops: Sequence[str], calls: CallParser | None, text_filter: TextFilter | None
     ) -> None:
         self._detokeniser = detokeniser
         self._calls = calls
-        self._shape = shape
+        self._filter = text_filter
         self._stops = StopFilter(stops)
 
     @property
     def stopped(self) -> bool:
-        return self._stops.stopped or bool(self._shape and self._shape.stopped)
+        return self._stops.stopped or bool(self._filter and self._filter.stopped)
 
     @property
     def in_prose(self) -> bool:
@@ -48,7 +48,7 @@ class Transcript:
     def finish(self, whole: bool) -> Written:
         """What was held back in case more would follow."""
         prose, pieces = ("", ()) if self.stopped else self._sort(self._detokeniser.finish())
-        for last in (self._calls and self._calls.finish(), self._shape and self._shape.finish(whole or self.stopped)):
+        for last in (self._calls and self._calls.finish(), self._filter and self._filter.finish(whole or self.stopped)):
             if last and not self._stops.stopped:
                 prose += self._stops.add(last)
         return prose + self._stops.finish(), pieces
@@ -61,5 +61,5 @@ class Transcript:
 
     def _sort(self, text: str) -> Written:
         prose, pieces = self._calls.add(text) if self._calls else (text, [])
-        prose = self._stops.add(self._shape.add(prose) if self._shape else prose)
+        prose = self._stops.add(self._filter.add(prose) if self._filter else prose)
         return prose, () if self.stopped else pieces

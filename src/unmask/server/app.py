@@ -1,4 +1,4 @@
-"""Puts one engine's routes together. `front.py` stands before them."""
+"""Puts one engine's routes together. `http/middleware.py` stands before them."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from unmask.frontend.runtime import Runtime
 from unmask.server import openapi
 from unmask.server.http import errors
 from unmask.server.playground import add_playground
-from unmask.server.protocols import chat, fill, mercury
+from unmask.server.protocols import chat, completions, fill, mercury, models, tokens
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -21,8 +21,8 @@ def create_app(runtime: Runtime) -> FastAPI:
     app = FastAPI(title="unmask", openapi_url=None, redirect_slashes=False)
     for kind in (UnmaskError, HTTPException, Exception):
         app.add_exception_handler(kind, errors.respond)
-    for module in (chat, fill, mercury):
-        module.add_routes(app, runtime)
+    for protocol in (chat, completions, mercury, fill, tokens, models):
+        protocol.add_routes(app, runtime)
     add_playground(app)
 
     @app.get("/health")
@@ -44,13 +44,14 @@ class LocalService:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._app = create_app(runtime)
-        self.model, self.description = runtime.checkpoint.name, runtime.describe()
+        self.model = runtime.checkpoint.name
+        self.description = runtime.describe()
 
     async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        prefill_left: list[Message] = [{"type": "http.request", "body": body}]
+        unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
-            return prefill_left.pop() if prefill_left else await receive()
+            return unread.pop() if unread else await receive()
 
         await self._app(scope, replay, send)
 

@@ -8,15 +8,16 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from unmask.request import Json
-from unmask.server.protocols.wire import Body
 
-_STRING, _COUNT, _NUMBER = {"type": "string"}, {"type": "integer", "minimum": 0}, {"type": "number"}
-_MAYBE_STRING = {"type": ["string", "null"]}
+STRING = {"type": "string"}
+MAYBE_STRING = {"type": ["string", "null"]}
+COUNT = {"type": "integer", "minimum": 0}
+NUMBER = {"type": "number"}
 
 
-def taking(kind: type[BaseModel]) -> dict[str, Any]:
+def taking(kind: type[BaseModel], answer_schema: Json | None) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads its own body."""
-    return {"body": kind}
+    return {"body": kind, "answer": answer_schema}
 
 
 def document(app: FastAPI) -> Json:
@@ -25,20 +26,20 @@ def document(app: FastAPI) -> Json:
     references, found = models_json_schema(
         [(kind, "validation") for kind in dict.fromkeys(kinds.values())], ref_template="#/components/schemas/{model}"
     )
-    paths: Json = {"/metrics": {"get": _operation({"text/plain": {"schema": _STRING}})}}
+    paths: Json = {"/metrics": {"get": _operation({"text/plain": {"schema": STRING}})}}
     for route in routes:
         kind = kinds.get(route.path)
-        if kind and issubclass(kind, Body):
-            operation = _operation(_json(_answer(kind.kind)) | {"text/event-stream": {}})
+        if route.openapi_extra and route.openapi_extra["answer"]:
+            operation = _operation(_json(route.openapi_extra["answer"]) | {"text/event-stream": {}})
         else:
             operation = _operation(_json({"type": "object"}))
         if kind:
             operation["requestBody"] = {"required": True, "content": _json(references[kind, "validation"])}
         if names := route.param_convertors:
-            operation["parameters"] = [{"name": n, "in": "path", "required": True, "schema": _STRING} for n in names]
+            operation["parameters"] = [{"name": n, "in": "path", "required": True, "schema": STRING} for n in names]
         paths.setdefault(route.path_format, {}).update({method.lower(): operation for method in route.methods or ()})
     paths["/health"]["get"]["security"] = []
-    error = _object(error=_object(message=_STRING, type=_STRING, param=_MAYBE_STRING, code=_MAYBE_STRING))
+    error = object_of(error=object_of(message=STRING, type=STRING, param=MAYBE_STRING, code=MAYBE_STRING))
     return {
         "openapi": "3.1.0",
         "info": {"title": "unmask", "version": "1"},
@@ -62,22 +63,20 @@ def _operation(content: Json) -> Json:
     }
 
 
-def _answer(kind: str) -> Json:
-    message = _object(role={"const": "assistant"}, content=_MAYBE_STRING)
-    text = {"text": _STRING} if kind == "text_completion" else {"message": message}
-    choice = _object(index=_COUNT, finish_reason={"enum": ["stop", "length", "tool_calls"]}, **text)
-    return _object(
-        id=_STRING,
+def choices_schema(kind: str, content: Json) -> Json:
+    choice = object_of(index=COUNT, finish_reason={"enum": ["stop", "length", "tool_calls"]}, **content)
+    return object_of(
+        id=STRING,
         object={"const": kind},
-        created=_COUNT,
-        model=_STRING,
+        created=COUNT,
+        model=STRING,
         choices={"type": "array", "items": choice, "minItems": 1},
-        usage=_object(prompt_tokens=_COUNT, completion_tokens=_COUNT, total_tokens=_COUNT),
-        timings=_object(forward_passes=_COUNT, queue_ms=_NUMBER, prompt_ms=_NUMBER, decode_ms=_NUMBER),
+        usage=object_of(prompt_tokens=COUNT, completion_tokens=COUNT, total_tokens=COUNT),
+        timings=object_of(forward_passes=COUNT, queue_ms=NUMBER, prompt_ms=NUMBER, decode_ms=NUMBER),
     )
 
 
-def _object(**required: Json) -> Json:
+def object_of(**required: Json) -> Json:
     return {"type": "object", "properties": required, "required": list(required)}
 
 

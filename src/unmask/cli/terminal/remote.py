@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from unmask.cli.terminal.source import Answer, Ending
+from unmask.cli.terminal.source import AnswerStream, Ending
 from unmask.errors import UnmaskError
 from unmask.measure.sse import Json, error_message, events
 from unmask.model import Messages
@@ -14,7 +14,7 @@ from unmask.reply import Frame, FrameToken
 _TIMEOUT = httpx.Timeout(600, connect=10)
 
 
-class Remote:
+class RemoteSource:
     def __init__(self, url: str, key: str | None, settings: dict[str, Any]) -> None:
         self._url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         key = (key or "").strip()
@@ -23,7 +23,7 @@ class Remote:
         self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         self._settings = {name: value for name, value in settings.items() if value not in (None, (), [])}
 
-    def answer(self, messages: Messages, diffusing: bool) -> Answer:
+    def answer(self, messages: Messages, diffusing: bool) -> AnswerStream:
         streaming = {"stream": True, "stream_options": {"include_usage": True}, "diffusing": diffusing}
         body = json.dumps({"messages": messages, **streaming, **self._settings})
         route = f"{self._url}/v1/chat/completions"
@@ -41,7 +41,7 @@ class Remote:
             raise UnmaskError(f"{self._url} does not answer as unmask does; check --url.") from error
 
 
-def _read(response: httpx.Response) -> Answer:
+def _read(response: httpx.Response) -> AnswerStream:
     closing: Json = {}
     reason = None
     for chunk in events(response.iter_bytes()):

@@ -29,20 +29,20 @@ class Ending:
 
 
 # An answer is frames, each replacing the last, or else pieces of text that add up; then its ending.
-Answer = Generator[Frame | str | Ending]
+AnswerStream = Generator[Frame | str | Ending]
 
 
-class Source(Protocol):
-    def answer(self, messages: Messages, diffusing: bool) -> Answer:
+class AnswerSource(Protocol):
+    def answer(self, messages: Messages, diffusing: bool) -> AnswerStream:
         """Closing it cancels the request."""
 
 
-class Local:
+class LocalSource:
     def __init__(self, runtime: Runtime, settings: dict[str, Any]) -> None:
         self._model, self._settings = Model(runtime), settings
         self._chats = runtime.tokenizer.template.exists
 
-    def answer(self, messages: Messages, diffusing: bool) -> Answer:
+    def answer(self, messages: Messages, diffusing: bool) -> AnswerStream:
         prompt = messages if self._chats else "\n\n".join(message["content"] for message in messages)
         with self._model.stream(prompt, diffusing=diffusing, **self._settings) as stream:
             yield from filter(None, (chunk.frame if diffusing else chunk.text for chunk in stream))
@@ -50,21 +50,21 @@ class Local:
         yield Ending(reply.usage.completion_tokens, reply.timings.forward_passes, reply.finish_reason, reply.warning)
 
 
-def open_source(command: Context) -> Source:
+def open_source(command: Context) -> AnswerSource:
     settings, params = options.given(command, Settings), command.params
     parse(Settings, settings)  # before a model is downloaded
     if params["url"] is None:
         runtime = options.open_runtime(command)
         options.say(*runtime.describe())
-        return Local(runtime, settings)
+        return LocalSource(runtime, settings)
 
-    from unmask.cli.terminal.remote import Remote
+    from unmask.cli.terminal.remote import RemoteSource
 
     for name, value in options.given(command, Options).items():
         if name not in settings and value not in (None, "auto"):
             raise UnmaskError(f"--{name} is for a model that is loaded here; leave out either it or --url.")
     model = None if params["model"] == DEFAULT_MODEL else params["model"]
-    return Remote(params["url"], params["api_key"], settings | {"model": model})
+    return RemoteSource(params["url"], params["api_key"], settings | {"model": model})
 
 
 def opening(system: str | None) -> list[dict[str, str]]:

@@ -11,7 +11,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
-from unmask.cli.terminal.source import Ending, Source
+from unmask.cli.terminal.source import AnswerSource, Ending
 from unmask.model import Messages
 from unmask.reply import Frame, FrameToken
 
@@ -57,7 +57,7 @@ class View:
     def text(self) -> str:
         return self._final + "".join(token.text for token in itertools.takewhile(_is_settled, self._open))
 
-    def show(self, source: Source, messages: Messages) -> None:
+    def show(self, source: AnswerSource, messages: Messages) -> None:
         began, drawn, first_s = time.perf_counter(), 0.0, None
         screen = Live(self, console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
         try:

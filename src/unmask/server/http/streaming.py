@@ -8,30 +8,32 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from unmask.frontend.choices import Choices
-from unmask.reply import Start
+from unmask.frontend.interface import Prepared
+from unmask.reply import Frame
 from unmask.server.http import errors, keep_alive
 from unmask.server.http.request_log import report_of
-from unmask.server.protocols.wire import Envelope, event
+from unmask.server.protocols.wire import ReplyWriter
 
 _FRAME_GAP_S = 0.02  # no screen shows more, and each frame holds the whole text
 
 
-async def respond(request: Request, envelope: Envelope, *starts: Start) -> Response:
-    """Begins `n` answers for each start, and sends them whole or as a stream."""
-    exchange, headers = Exchange(request, envelope, starts), {"x-request-id": envelope.id}
-    if envelope.body.stream:
+async def respond(request: Request, writer: ReplyWriter, prepared: Sequence[Prepared]) -> Response:
+    """Begins an answer for each entry, and sends them whole or as a stream."""
+    relay = _Relay(request, writer, prepared)
+    headers = {"x-request-id": writer.id}
+    if writer.streams:
         headers["cache-control"] = "no-cache"
-        return StreamingResponse(exchange.events(), headers=headers, media_type="text/event-stream")
-    return await keep_alive.json_when_ready(exchange.whole(), headers)
+        return StreamingResponse(relay.events(), headers=headers, media_type="text/event-stream")
+    return await keep_alive.json_when_ready(relay.whole(), headers)
 
 
-class Exchange:
-    def __init__(self, request: Request, envelope: Envelope, starts: Sequence[Start]) -> None:
+class _Relay:
+    def __init__(self, request: Request, writer: ReplyWriter, prepared: Sequence[Prepared]) -> None:
         self._loop = asyncio.get_running_loop()
-        self._envelope = envelope
+        self._writer = writer
         self._report = report_of(request.scope)
         self._news = asyncio.Event()
-        self._choices = Choices([start for start in starts for _ in range(envelope.body.n)], self._wake)
+        self._choices = Choices(prepared, self._notify)
         self._watcher = asyncio.create_task(self._cancel_on_hang_up(request))
 
     async def whole(self) -> object:
@@ -40,40 +42,37 @@ class Exchange:
                 await self._news.wait()
                 self._news.clear()
                 self._choices.drain()
-            return self._envelope.whole(self._choices.replies)
+            return self._writer.whole(self._choices.replies)
 
     async def events(self) -> AsyncIterator[str]:
-        envelope = self._envelope
         with contextlib.closing(self):
             while not self._choices.replies:
                 try:
                     async with asyncio.timeout(keep_alive.KEEP_ALIVE_S):
                         await self._news.wait()
                     self._news.clear()
-                    events = [own for chunk, reply in self._choices.drain() for own in envelope.chunks(chunk, reply)]
+                    news = self._choices.drain()
+                    events = self._writer.events(news, self._choices.replies)
                 except TimeoutError:
                     yield ": keep-alive\n\n"
                     continue
                 except Exception as error:  # the status has been sent, so the failure becomes an event
-                    self._report.failure, fault = errors.describe(error)
-                    yield event(fault)
+                    self._report.failure, body = errors.describe(error)
+                    yield self._writer.failure(body)
                     return
-                if self._choices.replies:
-                    yield "".join(map(event, envelope.closed(events, self._choices.replies))) + "data: [DONE]\n\n"
-                else:
-                    # Reasoning can be long and shows nothing, yet it keeps the timeout above from ever passing.
-                    yield "".join(map(event, events)) or ":\n\n"
-                    if envelope.body.diffusing:
-                        await asyncio.sleep(_FRAME_GAP_S)
+                # News that shows nothing still keeps the timeout above from ever passing.
+                yield events or ":\n\n"
+                if any(isinstance(deltas[-1], Frame) for deltas in news.values()):
+                    await asyncio.sleep(_FRAME_GAP_S)
 
     def close(self) -> None:
         self._watcher.cancel()
         self._choices.cancel()
         self._report.note(self._choices.replies)
 
-    def _wake(self, ended: bool) -> None:
+    def _notify(self, ended: bool) -> None:
         # Waking the event loop takes a core from the pass that is about to start, so do it only with cause.
-        if ended or self._envelope.body.stream:
+        if ended or self._writer.streams:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._news.set)
 

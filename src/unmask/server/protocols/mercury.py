@@ -1,44 +1,46 @@
 """Mercury's routes for code: fill in the middle, next edit and apply."""
 
-from typing import ClassVar
-
 from fastapi import FastAPI
 
 from unmask import editing
+from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import Runtime
-from unmask.reply import Start
-from unmask.request import Conversation, Text
-from unmask.server.http.parsing import generating
-from unmask.server.protocols.wire import Body
+from unmask.request import Text
+from unmask.server.protocols.chat import ChatBody, ChatWriter
+from unmask.server.protocols.choices import Body, add_route
+from unmask.server.protocols.completions import CompletionWriter
 
 
 class FimBody(Body):
-    kind: ClassVar[str] = "text_completion"
-
     prompt: Text
     suffix: Text = ""
 
 
-class EditBody(Conversation, Body):
-    kind: ClassVar[str] = "edit.completion"
-
+class EditBody(ChatBody):
     instruction: Text = ""
 
 
-class ApplyBody(Conversation, Body):
-    kind: ClassVar[str] = "apply.completion"
+class EditWriter(ChatWriter):
+    kind = "edit.completion"
+
+
+class ApplyWriter(ChatWriter):
+    kind = "apply.completion"
 
 
 def add_routes(app: FastAPI, runtime: Runtime) -> None:
-    def fim(body: FimBody) -> Start:
-        return editing.fim(runtime, body.prompt, body.suffix, body)
+    add_route(app, runtime, "/v1/fim/completions", FimBody, _prepare_fim, CompletionWriter)
+    add_route(app, runtime, "/v1/edit/completions", EditBody, _prepare_edit, EditWriter)
+    add_route(app, runtime, "/v1/apply/completions", ChatBody, _prepare_apply, ApplyWriter)
 
-    def edit(body: EditBody) -> Start:
-        return editing.edit(runtime, editing.edit_of(body.messages, body.instruction), body, editing.FENCED)
 
-    def apply(body: ApplyBody) -> Start:
-        return editing.apply(runtime, editing.update_of(body.messages), body)
+def _prepare_fim(runtime: Runtime, body: FimBody) -> Prepared:
+    return editing.fim(runtime, body.prompt, body.suffix, body)
 
-    generating(app, runtime, "/v1/fim/completions", FimBody, fim)
-    generating(app, runtime, "/v1/edit/completions", EditBody, edit)
-    generating(app, runtime, "/v1/apply/completions", ApplyBody, apply)
+
+def _prepare_edit(runtime: Runtime, body: EditBody) -> Prepared:
+    return editing.edit(runtime, editing.edit_of(body.messages, body.instruction), body, editing.FENCED)
+
+
+def _prepare_apply(runtime: Runtime, body: ChatBody) -> Prepared:
+    return editing.apply(runtime, editing.update_of(body.messages), body)

@@ -1,0 +1,69 @@
+"""What the classes that check a request are built from."""
+
+import json
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from unmask.errors import RequestError
+
+Json = dict[str, Any]
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
+
+def _encodable(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it holds half of a surrogate pair, which is not text") from None
+    return text
+
+
+def _plain_json(value: Json) -> Json:
+    try:
+        _encodable(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    except (TypeError, RecursionError):
+        raise ValueError("it is not JSON, or is nested too deeply") from None
+    return value
+
+
+def at_most(entries: int) -> BeforeValidator:
+    """For an object. `max_length` is checked last, when a fault in every entry has already taken a gigabyte."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict) and len(value) > entries:
+            raise ValueError(f"it may have at most {entries} entries")
+        return value
+
+    return BeforeValidator(check)
+
+
+Text = Annotated[str, AfterValidator(_encodable)]
+Schema = Annotated[Json, AfterValidator(_plain_json)]
+
+
+class Fields(BaseModel):
+    """Null means the default, as clients expect."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        return {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
+
+
+def parse(kind: type[Parsed], data: Any) -> Parsed:
+    """Validates `data`, and reports its first fault by the parameter's name."""
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        fault = error.errors(include_url=False, include_input=False)[0]
+        param = str(fault["loc"][0]) if fault["loc"] else None
+        if param == "prompt" and len(fault["loc"]) > 1 and fault["type"] != "value_error":  # it is of neither type
+            raise RequestError("prompt must be a text or a list of token ids; correct it.", param) from None
+        # The steps with brackets are pydantic's names for the sides of a union.
+        place = ".".join(str(step)[:100] for step in fault["loc"] if "[" not in str(step)) or "The request"
+        reason = "there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+        reason = reason.removeprefix("Value error, ")
+        raise RequestError(f"{place} is invalid: {reason[0].lower()}{reason[1:]}; correct it.", param) from None
