@@ -23,7 +23,7 @@ def recorded(chunks, replacing=False):
     timeline = Timeline(replacing)
     for at, chunk in chunks:
         timeline.add(at, chunk)
-    return samples.measure(client.Exchange(timeline, seconds=chunks[-1][0]), lambda text: len(text.split()))
+    return samples.measure(client.Recording(timeline, seconds=chunks[-1][0]), lambda text: len(text.split()))
 
 
 def bench(folder, *arguments):
@@ -212,7 +212,7 @@ def test_a_bad_endpoint_gives_a_recorded_failure_and_earlier_results_stay(
     def ask(self, request, ask=client.Client.ask):
         """Only the bad request has the short limits, which on a busy machine a good one might miss."""
         patient = copy.copy(self)
-        patient._limits = client.Limits()
+        patient._limits = client.RequestLimits()
         return ask(self if request["max_tokens"] == 80 else patient, request)
 
     monkeypatch.setattr(client.Client, "ask", ask)
@@ -290,7 +290,7 @@ def test_a_bad_environment_is_named(monkeypatch, variable, value):
     monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv(variable, value)
     with pytest.raises(UnmaskError, match="proxy or certificates cannot be used"):
-        client.Client(Endpoint(url="https://api.invalid/v1"), client.Limits())  # only built: nothing is sent
+        client.Client(Endpoint(url="https://api.invalid/v1"), client.RequestLimits())  # only built: nothing is sent
 
 
 def test_without_a_url_a_local_server_is_measured_and_stopped(tmp_path, model_folder):

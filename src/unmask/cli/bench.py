@@ -31,15 +31,15 @@ def bench(
 ) -> None:
     """Measure the speed of any OpenAI-style endpoint."""
     from unmask.measure import local
-    from unmask.measure.bench.run import Bench, Plan
-    from unmask.measure.client import Limits
+    from unmask.measure.bench.run import Bench, BenchPlan
+    from unmask.measure.client import RequestLimits
     from unmask.measure.sample import token_counter
 
     measuring.check_out(out, "JSON")
     endpoints = measuring.endpoints(command)
     sizes = _numbers("--lengths", lengths, most=1 << 17), _numbers("--concurrency", concurrency, measuring.MAX_AT_ONCE)
     seed = random.randrange(1 << 31) if seed is None else seed
-    plan = Plan(workload, *sizes, requests, tokenizer, seed, Limits(timeout, stall, retries))
+    plan = BenchPlan(workload, *sizes, requests, tokenizer, seed, RequestLimits(timeout, stall, retries))
     run = Bench(endpoints, plan, token_counter(tokenizer), out, options.say)
     with measuring.interruptible(f"The results so far are in {out}."), local.started(endpoints):
         asyncio.run(run.run())

@@ -34,14 +34,14 @@ def eval(
 ) -> None:
     """Score the answers of any OpenAI-style endpoint. Run it again to resume."""
     from unmask.measure import local
-    from unmask.measure.client import Limits
+    from unmask.measure.client import RequestLimits
     from unmask.measure.quality.catalogue import open_tasks
-    from unmask.measure.quality.run import Evaluation, Plan
+    from unmask.measure.quality.run import EvalPlan, Evaluation
     from unmask.measure.sample import token_counter
 
     measuring.check_out(out, "JSON")
     endpoints = measuring.endpoints(command)
-    plan = Plan(limit, concurrency, max_tokens, tokenizer, Limits(timeout, stall, retries))
+    plan = EvalPlan(limit, concurrency, max_tokens, tokenizer, RequestLimits(timeout, stall, retries))
     opened = open_tasks(tasks or ["suite"], limit, run_code, options.say)
     run = Evaluation(endpoints, plan, token_counter(tokenizer), out, options.say)
     with measuring.interruptible("Run the same command again to resume."), local.started(endpoints):

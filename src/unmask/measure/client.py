@@ -23,7 +23,7 @@ _FIRST_PAUSE_S = 0.5
 
 
 @dataclass(frozen=True)
-class Limits:
+class RequestLimits:
     timeout_s: float = 600  # for a request, retries included
     stall_s: float = 120  # without an event; keep-alive comments are none
     retries: int = 2
@@ -34,7 +34,7 @@ class Limits:
 
 
 @dataclass
-class Exchange:
+class Recording:
     timeline: Timeline = field(default_factory=Timeline)
     began: float = field(default_factory=time.perf_counter)
     seconds: float = 0  # from first sending the request: the user waits through retries too
@@ -48,7 +48,7 @@ class _Setback(Exception):
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, limits: Limits) -> None:
+    def __init__(self, endpoint: Endpoint, limits: RequestLimits) -> None:
         self.endpoint = endpoint
         self._limits = limits
         key = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
@@ -58,7 +58,7 @@ class Client:
                 headers={"accept-encoding": "identity", **key},  # a compressor would hold chunks back
                 timeout=None,
                 # A new connection each time, and off the clock: reuse would favour whichever endpoint waits least.
-                limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+                limits=httpx.RequestLimits(max_connections=None, max_keepalive_connections=0),
                 trust_env=not endpoint.on_this_machine,
             )
         except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:  # not quoted: a proxy may hold a password
@@ -77,49 +77,49 @@ class Client:
             raise UnmaskError(f"{self.endpoint.url} serves several models ({some}); name one with --model.")
         return names[0] if names else None
 
-    async def ask(self, request: Json) -> Exchange:
+    async def ask(self, request: Json) -> Recording:
         fields = {"model": self.endpoint.model, "temperature": 0, "stream": True} | request | self.endpoint.extra
         fields = {"stream_options": {"include_usage": True} if fields["stream"] else None} | fields
         body = {name: value for name, value in fields.items() if value is not None}
-        exchange = Exchange()
+        recording = Recording()
         try:
             async with asyncio.timeout(self._limits.timeout_s):
-                await self._insist(body, exchange)
+                await self._insist(body, recording)
         except TimeoutError:
-            exchange.setbacks["timeout"] += 1
-            exchange.failure = f"timeout: no whole answer in {self._limits.timeout_s:g} s"
-        if exchange.failure:
-            exchange.seconds = time.perf_counter() - exchange.began
+            recording.setbacks["timeout"] += 1
+            recording.failure = f"timeout: no whole answer in {self._limits.timeout_s:g} s"
+        if recording.failure:
+            recording.seconds = time.perf_counter() - recording.began
             if self.endpoint.key:  # servers quote the keys that they refuse
-                exchange.failure = exchange.failure.replace(self.endpoint.key, "[key]")
-        self.endpoint.served_model = exchange.timeline.model or self.endpoint.served_model
-        return exchange
+                recording.failure = recording.failure.replace(self.endpoint.key, "[key]")
+        self.endpoint.served_model = recording.timeline.model or self.endpoint.served_model
+        return recording
 
     @property
     def _patience_s(self) -> float:
         return min(self._limits.stall_s, self._limits.timeout_s)
 
-    async def _insist(self, body: Json, exchange: Exchange) -> None:
+    async def _insist(self, body: Json, recording: Recording) -> None:
         for attempt in range(self._limits.retries + 1):
             try:
-                return await self._attempt(body, exchange)
+                return await self._attempt(body, recording)
             except _Setback as setback:
-                exchange.setbacks[setback.kind] += 1
+                recording.setbacks[setback.kind] += 1
                 pause = max(setback.after_s, _FIRST_PAUSE_S * 2**attempt)
-                late = time.perf_counter() + pause - exchange.began > self._limits.timeout_s
+                late = time.perf_counter() + pause - recording.began > self._limits.timeout_s
                 if not setback.retry or late or attempt == self._limits.retries:
-                    exchange.failure = f"{setback.kind}: {setback.detail}"
+                    recording.failure = f"{setback.kind}: {setback.detail}"
                     break
-                exchange.setbacks["retry"] += 1
+                recording.setbacks["retry"] += 1
                 await asyncio.sleep(pause)
         return None
 
-    async def _attempt(self, body: Json, exchange: Exchange) -> None:
+    async def _attempt(self, body: Json, recording: Recording) -> None:
         async def start_clock(step: str, _: Any) -> None:
-            if step.endswith("send_request_headers.started") and not exchange.setbacks:
-                exchange.began = time.perf_counter()
+            if step.endswith("send_request_headers.started") and not recording.setbacks:
+                recording.began = time.perf_counter()
 
-        exchange.timeline = Timeline(replacing=body.get("diffusing") is True)
+        recording.timeline = Timeline(replacing=body.get("diffusing") is True)
         try:
             async with (
                 asyncio.timeout(self._limits.stall_s) as stall,
@@ -127,7 +127,7 @@ class Client:
             ):
                 if not response.is_success:
                     raise await self._refusal(response)
-                await self._read(response, _most_characters(body), exchange, stall)
+                await self._read(response, _most_characters(body), recording, stall)
         except TimeoutError:
             raise _Setback("stall", f"nothing came for {self._limits.stall_s:g} s") from None
         except httpx.HTTPError as error:
@@ -135,13 +135,13 @@ class Client:
         except StreamError as error:
             raise _Setback("stream", str(error)) from None
 
-    async def _read(self, response: httpx.Response, most: int, exchange: Exchange, stall: asyncio.Timeout) -> None:
-        reader, timeline = EventReader(), exchange.timeline
+    async def _read(self, response: httpx.Response, most: int, recording: Recording, stall: asyncio.Timeout) -> None:
+        reader, timeline = EventReader(), recording.timeline
         async with contextlib.aclosing(_as_stream(response)) as pieces:
             async for piece in pieces:
-                exchange.seconds = time.perf_counter() - exchange.began
+                recording.seconds = time.perf_counter() - recording.began
                 for event in reader.feed(piece):
-                    timeline.add(exchange.seconds, event)
+                    timeline.add(recording.seconds, event)
                     stall.reschedule(asyncio.get_running_loop().time() + self._limits.stall_s)
                 if timeline.characters > most:
                     raise _Setback("endless", f"the answer passed {most} characters, far beyond its budget")
@@ -161,7 +161,7 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def connected(endpoints: Sequence[Endpoint], limits: Limits) -> AsyncIterator[list[Client]]:
+async def connected(endpoints: Sequence[Endpoint], limits: RequestLimits) -> AsyncIterator[list[Client]]:
     async with contextlib.AsyncExitStack() as stack:
         clients = [Client(endpoint, limits) for endpoint in endpoints]
         for client in clients:

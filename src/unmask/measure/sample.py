@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 
 from unmask.errors import UnmaskError
 from unmask.loading import hub
-from unmask.measure.client import Exchange
-from unmask.measure.timeline import Answer, Call, Usage
+from unmask.measure.client import Recording
+from unmask.measure.timeline import ClaimedUsage, RebuiltAnswer, StreamedCall
 from unmask.text.loops import loops
 
 Count = Callable[[str], int]
@@ -32,9 +32,9 @@ class Sample(BaseModel):
     burst: bool = False
     loops: bool = False
     finish_reason: str | None = None
-    usage: Usage = Usage()
+    usage: ClaimedUsage = ClaimedUsage()
     text: str = ""
-    calls: list[Call] = []
+    calls: list[StreamedCall] = []
 
     @property
     def timed(self) -> bool:
@@ -52,19 +52,19 @@ def token_counter(source: str) -> Count:
     return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
 
 
-def measure(exchange: Exchange, count: Count) -> Sample:
-    sample = Sample(failure=exchange.failure, setbacks=exchange.setbacks, completion_s=exchange.seconds)
-    if not exchange.failure:
-        answer = exchange.timeline.answer()
+def measure(recording: Recording, count: Count) -> Sample:
+    sample = Sample(failure=recording.failure, setbacks=recording.setbacks, completion_s=recording.seconds)
+    if not recording.failure:
+        answer = recording.timeline.answer()
         sample.text, sample.calls, sample.loops = answer.text, answer.calls, loops(answer.delivered)
         sample.tokens, sample.reasoning_tokens = count(answer.delivered), count(answer.reasoning)
-        sample.usage, sample.finish_reason = exchange.timeline.usage, exchange.timeline.finish_reason
+        sample.usage, sample.finish_reason = recording.timeline.usage, recording.timeline.finish_reason
         if answer.arrivals:
             _time(sample, answer, count)
     return sample
 
 
-def _time(sample: Sample, answer: Answer, count: Count) -> None:
+def _time(sample: Sample, answer: RebuiltAnswer, count: Count) -> None:
     times = [at for at, _ in answer.arrivals]
     sample.first_answer_s = first = times[0]
     opening = count(answer.delivered[: sum(size for at, size in answer.arrivals if at == first)])

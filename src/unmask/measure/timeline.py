@@ -14,12 +14,12 @@ _THINKING = re.compile(r"(?:.*?</think>|\s*<think>.*)?\s*", re.DOTALL)  # a temp
 _Tokens = Annotated[int | None, Field(ge=0, le=10**12)]
 
 
-class Call(BaseModel):
+class StreamedCall(BaseModel):
     name: str = ""
     arguments: str = ""
 
 
-class Usage(BaseModel):
+class ClaimedUsage(BaseModel):
     """The server's own counts. They are billed and checked, but never make a rate."""
 
     prompt_tokens: _Tokens = None
@@ -30,42 +30,42 @@ class Usage(BaseModel):
 
 class _CallDelta(BaseModel):
     index: int | None = None
-    function: Call = Call()
+    function: StreamedCall = StreamedCall()
 
 
-class _Delta(BaseModel):
+class _ChunkDelta(BaseModel):
     content: str = ""
     reasoning: str = ""
     reasoning_content: str = ""
     tool_calls: list[_CallDelta] = []
 
 
-class _Choice(BaseModel):
-    delta: _Delta | None = None
-    message: _Delta = _Delta()  # from a server that does not stream
+class _ChunkChoice(BaseModel):
+    delta: _ChunkDelta | None = None
+    message: _ChunkDelta = _ChunkDelta()  # from a server that does not stream
     finish_reason: str | None = None
 
 
-class _Usage(Usage):
-    prompt_tokens_details: Usage | None = None
-    completion_tokens_details: Usage | None = None
+class _ChunkUsage(ClaimedUsage):
+    prompt_tokens_details: ClaimedUsage | None = None
+    completion_tokens_details: ClaimedUsage | None = None
 
 
-class _Frame(BaseModel):
+class _DiffusionMeta(BaseModel):
     diffusion_content: bool = False
 
 
-class _Chunk(BaseModel):
+class _ChatChunk(BaseModel):
     model: str = ""
-    choices: list[_Choice] = []
-    usage: _Usage | None = None
-    diffusion_meta: _Frame = _Frame()
+    choices: list[_ChunkChoice] = []
+    usage: _ChunkUsage | None = None
+    diffusion_meta: _DiffusionMeta = _DiffusionMeta()
 
 
 @dataclass(frozen=True)
-class Answer:
+class RebuiltAnswer:
     text: str
-    calls: list[Call]
+    calls: list[StreamedCall]
     reasoning: str
     arrivals: list[tuple[float, int]]  # when, and how many characters of the answer then came to stay
 
@@ -77,24 +77,24 @@ class Answer:
 class Timeline:
     def __init__(self, replacing: bool = False) -> None:
         self.model = ""
-        self.usage = Usage()
+        self.usage = ClaimedUsage()
         self.finish_reason: str | None = None
         self.characters = 0  # held now, reasoning and tool calls included
         self._replacing = replacing
         self._pieces: list[tuple[float, str]] = []  # the visible text, each piece with the time it last changed
         self._reasoning: list[str] = []
-        self._call_pieces: list[tuple[float, int, Call]] = []
+        self._call_pieces: list[tuple[float, int, StreamedCall]] = []
 
     def add(self, at: float, event: Json) -> None:
         try:
-            chunk = _Chunk.model_validate(_without_nulls(event))
+            chunk = _ChatChunk.model_validate(_without_nulls(event))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             raise StreamError(f"A chunk's {place} is not as in OpenAI's chat format; check the URL.") from None
         self.model = chunk.model or self.model
         self._replacing |= chunk.diffusion_meta.diffusion_content
         if usage := chunk.usage:
-            self.usage = Usage(
+            self.usage = ClaimedUsage(
                 prompt_tokens=usage.prompt_tokens,
                 cached_tokens=(usage.prompt_tokens_details or usage).cached_tokens,
                 completion_tokens=usage.completion_tokens,
@@ -104,7 +104,7 @@ class Timeline:
             self.finish_reason = choice.finish_reason or self.finish_reason
             self._take(at, choice.delta or choice.message)
 
-    def answer(self) -> Answer:
+    def answer(self) -> RebuiltAnswer:
         visible = "".join(piece for _, piece in self._pieces)
         thought = _THINKING.match(visible)
         start = thought.end() if thought else 0
@@ -113,18 +113,18 @@ class Timeline:
             end += len(piece)
             if end > start:
                 arrivals.append((at, min(len(piece), end - start)))
-        parts: dict[int, list[Call]] = {}
+        parts: dict[int, list[StreamedCall]] = {}
         for at, index, part in self._call_pieces:
             parts.setdefault(index, []).append(part)
             arrivals.append((at, len(part.name + part.arguments)))
         calls = [
-            Call(name=_whole(*(p.name for p in own)), arguments=_whole(*(p.arguments for p in own)))
+            StreamedCall(name=_whole(*(p.name for p in own)), arguments=_whole(*(p.arguments for p in own)))
             for own in parts.values()
         ]
         reasoning = _whole(*self._reasoning, visible[:start].strip())
-        return Answer(_whole(visible[start:]), calls, reasoning, sorted(arrivals))
+        return RebuiltAnswer(_whole(visible[start:]), calls, reasoning, sorted(arrivals))
 
-    def _take(self, at: float, delta: _Delta) -> None:
+    def _take(self, at: float, delta: _ChunkDelta) -> None:
         if reasoning := delta.reasoning_content or delta.reasoning:
             self._reasoning.append(reasoning)
             self.characters += len(reasoning)

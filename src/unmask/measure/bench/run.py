@@ -12,7 +12,7 @@ from pathlib import Path
 
 from unmask.measure import summary, tables
 from unmask.measure.bench import workloads
-from unmask.measure.client import Client, Limits, connected
+from unmask.measure.client import Client, RequestLimits, connected
 from unmask.measure.endpoint import Endpoint
 from unmask.measure.local import this_machine
 from unmask.measure.results import BenchResult, BenchRow
@@ -26,18 +26,18 @@ Rounds = list[list[Sample]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchPlan:
     workload: workloads.Workload
     lengths: Sequence[int]
     concurrency: Sequence[int]
     requests: int
     tokenizer: str
     seed: int
-    limits: Limits
+    limits: RequestLimits
 
 
 class Bench:
-    def __init__(self, endpoints: list[Endpoint], plan: Plan, count: Count, out: Path, say: Callable[[str], None]):
+    def __init__(self, endpoints: list[Endpoint], plan: BenchPlan, count: Count, out: Path, say: Callable[[str], None]):
         self._plan, self._count, self._out, self._say = plan, count, out, say
         self._rounds: dict[tuple[str, int, int], Rounds] = defaultdict(list)  # by name, concurrency and length
         self._thinking_room: dict[str, int] = {}
@@ -96,7 +96,7 @@ class Bench:
             for n in numbers
         ]
         # Counting tokens waits for the round's end, or it would delay the stamps of the other streams.
-        samples = [measure(exchange, self._count) for exchange in await asyncio.gather(*map(client.ask, requests))]
+        samples = [measure(recording, self._count) for recording in await asyncio.gather(*map(client.ask, requests))]
         for request, sample in zip(requests, samples, strict=True):
             if not sample.failure and (fault := workloads.fault(workload, length, sample)):
                 sample.failure = f"invalid: {fault}"

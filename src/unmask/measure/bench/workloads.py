@@ -37,7 +37,7 @@ _TOKENS_A_POINT = 40
 _TOOL = "save_notes"
 
 
-class Point(BaseModel, extra="forbid", strict=True):
+class KeyPoint(BaseModel, extra="forbid", strict=True):
     title: str
     detail: str
 
@@ -84,5 +84,5 @@ def _points(length: int) -> int:
 
 
 def _notes(length: int) -> type[BaseModel]:
-    points = Annotated[list[Point], Field(min_length=_points(length), max_length=_points(length))]
+    points = Annotated[list[KeyPoint], Field(min_length=_points(length), max_length=_points(length))]
     return create_model("Notes", __config__={"extra": "forbid"}, points=(points, ...))

@@ -7,14 +7,16 @@ from typing import Any
 from unmask.errors import UnmaskError
 from unmask.measure.quality import pages, writing
 from unmask.measure.quality.standard import STANDARD
-from unmask.measure.quality.task import Task, require
+from unmask.measure.quality.task import EvalTask, require
 
 _WRITING = {"story": writing.story, "wifi": writing.wifi, "returns": writing.returns}
 _RUN_CODE = ("humaneval", *pages.NAMES)
 _NAMES = (*STANDARD, *_WRITING, *pages.NAMES, "chess", "chess-legal")
 
 
-def open_tasks(specs: Sequence[str], limit: int | None, run_code: bool, say: Callable[[str], None]) -> list[Task[Any]]:
+def open_tasks(
+    specs: Sequence[str], limit: int | None, run_code: bool, say: Callable[[str], None]
+) -> list[EvalTask[Any]]:
     files: dict[str, Path | None] = {}
     for spec in specs:
         name, _, file = spec.partition("=")
@@ -37,7 +39,7 @@ def open_tasks(specs: Sequence[str], limit: int | None, run_code: bool, say: Cal
     return [_open(name, file, limit) for name, file in files.items()]
 
 
-def _open(name: str, file: Path | None, limit: int | None) -> Task[Any]:
+def _open(name: str, file: Path | None, limit: int | None) -> EvalTask[Any]:
     if name in _WRITING:
         return _WRITING[name]()
     if name in pages.NAMES:

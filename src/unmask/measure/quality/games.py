@@ -9,7 +9,7 @@ from statistics import fmean
 
 import chess
 
-from unmask.measure.quality.task import Ask, Task, Verdict, said
+from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict, said
 
 MAX_HALF_MOVES = 200
 _MAX_MISTAKES, _MAX_TURNS = 3, 10  # within one move
@@ -30,7 +30,7 @@ class Game:
     forfeit: str = ""
 
 
-class Chess(Task[Game]):
+class Chess(EvalTask[Game]):
     name = "chess"
     protocol = "LLM Chess against a random mover: (wins + draws / 2) / games"
     size = 30
@@ -45,7 +45,7 @@ class Chess(Task[Game]):
                 await self._move(game, ask)
         return game
 
-    def judge(self, played: Mapping[int, Game]) -> dict[int, Verdict]:
+    def judge(self, played: Mapping[int, Game]) -> dict[int, ItemVerdict]:
         return {item: _verdict(game) for item, game in played.items()}
 
     def details(self, played: Sequence[Game], tokens: int) -> dict[str, float]:
@@ -112,14 +112,14 @@ def _legal(board: chess.Board) -> list[str]:
     return sorted(move.uci() for move in board.legal_moves)
 
 
-def _verdict(game: Game) -> Verdict:
+def _verdict(game: Game) -> ItemVerdict:
     outcome, when = game.board.outcome(), f"after {game.board.ply()} half-moves"
     if game.forfeit:
-        return Verdict(0, f"{game.forfeit} {when}")
+        return ItemVerdict(0, f"{game.forfeit} {when}")
     if not outcome:
-        return Verdict(0.5, f"drawn {when}")
+        return ItemVerdict(0.5, f"drawn {when}")
     score = 0.5 if outcome.winner is None else float(outcome.winner == chess.BLACK)
-    return Verdict(score, f"{outcome.termination.name.lower().replace('_', ' ')} {when}")
+    return ItemVerdict(score, f"{outcome.termination.name.lower().replace('_', ' ')} {when}")
 
 
 def _material(board: chess.Board) -> int:

@@ -19,13 +19,13 @@ import lm_eval.tasks
 from unmask.errors import UnmaskError
 from unmask.measure.quality import sandbox
 from unmask.measure.quality.standard import STANDARD, Standard, read_rows
-from unmask.measure.quality.task import Ask, Task, Verdict
+from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict
 from unmask.measure.sse import Json, error_message
 
 _MAX_TOKENS = 1024  # where a task sets none; the harness's 256 would cut most models' working short
 
 
-class Harness(Task[str]):
+class Harness(EvalTask[str]):
     def __init__(self, name: str, file: Path | None, limit: int | None) -> None:
         self.name, self._standard = name, STANDARD[name]
         rows = read_rows(file, self._standard) if file else None
@@ -58,7 +58,7 @@ class Harness(Task[str]):
         stop = settings.get("until", [])[:4] or None  # OpenAI takes no more
         return await ask(messages, max_tokens=settings.get("max_gen_toks", _MAX_TOKENS), stop=stop)
 
-    def judge(self, played: Mapping[int, str]) -> dict[int, Verdict]:
+    def judge(self, played: Mapping[int, str]) -> dict[int, ItemVerdict]:
         for item, (_, instance) in enumerate(self._items):
             instance.resps = [played.get(item, "")]
         verdicts, langdetect.DetectorFactory.seed = {}, 0
@@ -69,7 +69,7 @@ class Harness(Task[str]):
                 part, instance = self._items[item]
                 random.seed(0)  # some of IFEval's checks throw dice
                 scores = part.process_results(instance.doc, [instance.filtered_resps[self._standard.filter]])
-                verdicts[item] = Verdict(float(scores[self._standard.metric]))
+                verdicts[item] = ItemVerdict(float(scores[self._standard.metric]))
         return verdicts
 
 

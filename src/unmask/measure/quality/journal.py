@@ -12,7 +12,7 @@ from unmask.measure.results import FORMAT_VERSION
 from unmask.measure.sample import Sample
 
 
-class Entry(BaseModel):
+class JournalEntry(BaseModel):
     version: int = FORMAT_VERSION
     key: str
     concurrency: int
@@ -26,7 +26,7 @@ def key_of(*everything_that_shapes_the_answer: object) -> str:
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.earlier: dict[str, Entry] = {}
+        self.earlier: dict[str, JournalEntry] = {}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b", buffering=0)
@@ -35,11 +35,11 @@ class Journal:
             raise self._unwritable(error) from error
         for line in lines:
             with contextlib.suppress(ValidationError):  # torn by a kill: that answer is asked for again
-                entry = Entry.model_validate_json(line.decode("utf-8-sig", errors="replace"))
+                entry = JournalEntry.model_validate_json(line.decode("utf-8-sig", errors="replace"))
                 if entry.version == FORMAT_VERSION:
                     self.earlier[entry.key] = entry
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         try:
             self._file.write(b"\n" + json.dumps(entry.model_dump()).encode())  # the break first, to end a torn line
         except OSError as error:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from unmask.measure.browser import find_chromium
-from unmask.measure.quality.task import Ask, Task, Verdict, require, said, verdict
+from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict, require, said, verdict
 
 if TYPE_CHECKING:
     from unmask.measure.quality.visit import Gesture
@@ -31,7 +31,7 @@ _LOOKS = ["a dark look", "a bright, flat look", "the look of a 1980s computer", 
 NAMES = tuple(_BRIEFS)
 
 
-class Pages(Task[str]):
+class Pages(EvalTask[str]):
     protocol = "the page has no errors, draws, moves and answers input; this does not prove it playable"
     size = len(_LOOKS)
 
@@ -47,7 +47,7 @@ class Pages(Task[str]):
         )
         return await ask([said("user", prompt)], max_tokens=8192)
 
-    def judge(self, played: Mapping[int, str]) -> dict[int, Verdict]:
+    def judge(self, played: Mapping[int, str]) -> dict[int, ItemVerdict]:
         from unmask.measure.quality.visit import inspect
 
         pages = {item: page for item, answer in played.items() if (page := page_in(answer))}

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from unmask.measure import summary, tables
-from unmask.measure.client import Client, Limits, connected
+from unmask.measure.client import Client, RequestLimits, connected
 from unmask.measure.endpoint import Endpoint
 from unmask.measure.local import this_machine
-from unmask.measure.quality.journal import Entry, Journal, key_of
-from unmask.measure.quality.task import Task, Verdict
+from unmask.measure.quality.journal import Journal, JournalEntry, key_of
+from unmask.measure.quality.task import EvalTask, ItemVerdict
 from unmask.measure.results import EvalResult, ScoreRow
 from unmask.measure.sample import Count, measure
 from unmask.measure.sse import Json
@@ -23,12 +23,12 @@ _MAX_FAILURES_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvalPlan:
     limit: int | None
     concurrency: int
     max_tokens: int | None
     tokenizer: str
-    limits: Limits
+    limits: RequestLimits
 
 
 @dataclass
@@ -36,10 +36,10 @@ class _Sitting:
     """One endpoint at one task."""
 
     client: Client
-    task: Task[Any]
+    task: EvalTask[Any]
     size: int
     played: dict[int, Any] = field(default_factory=dict)
-    entries: dict[int, list[Entry]] = field(default_factory=dict)
+    entries: dict[int, list[JournalEntry]] = field(default_factory=dict)
     failures_in_a_row: int = 0
 
     def answers(self, item: int) -> list[str]:
@@ -51,11 +51,11 @@ class _Unanswered(Exception):
 
 
 class Evaluation:
-    def __init__(self, endpoints: list[Endpoint], plan: Plan, count: Count, out: Path, say: Callable[[str], None]):
+    def __init__(self, endpoints: list[Endpoint], plan: EvalPlan, count: Count, out: Path, say: Callable[[str], None]):
         self._plan, self._count, self._out, self._say = plan, count, out, say
         self.result = EvalResult(settings=dataclasses.asdict(plan) | {"client": this_machine()}, endpoints=endpoints)
 
-    def run(self, tasks: Sequence[Task[Any]]) -> None:
+    def run(self, tasks: Sequence[EvalTask[Any]]) -> None:
         journal = Journal(self._out.with_name(f"{self._out.name}.unfinished"))
         if journal.earlier:
             self._say(f"Resuming with the {len(journal.earlier)} answers in {journal.path}")
@@ -77,7 +77,7 @@ class Evaluation:
             notes += tables.flag_notes((row.task, row) for row in rows)
             tables.print_table(endpoint.name, [_shown(row) for row in rows], notes)
 
-    async def _sit_all(self, task: Task[Any], journal: Journal) -> list[_Sitting]:
+    async def _sit_all(self, task: EvalTask[Any], journal: Journal) -> list[_Sitting]:
         async with connected(self.result.endpoints, self._plan.limits) as clients:
             sittings = [_Sitting(client, task, min(task.size, self._plan.limit or task.size)) for client in clients]
             for sitting in sittings:
@@ -96,7 +96,7 @@ class Evaluation:
             key = key_of(identity, sitting.task.name, item, len(entries), request)
             if not (entry := journal.earlier.get(key)):
                 sample = measure(await sitting.client.ask(request), self._count)
-                entry = Entry(key=key, concurrency=self._plan.concurrency, sample=sample)
+                entry = JournalEntry(key=key, concurrency=self._plan.concurrency, sample=sample)
                 if not sample.failure:
                     journal.add(entry)
             # A replayed answer ends a row too, or a resumed run would stop at failures that were far apart.
@@ -114,7 +114,7 @@ class Evaluation:
             with contextlib.suppress(_Unanswered):
                 sitting.played[item] = await sitting.task.play(item, ask)
 
-    def _record(self, sitting: _Sitting, verdicts: dict[int, Verdict], first: _Sitting) -> None:
+    def _record(self, sitting: _Sitting, verdicts: dict[int, ItemVerdict], first: _Sitting) -> None:
         endpoint, task, count = sitting.client.endpoint, sitting.task, len(verdicts)
         entries = [entry for own in sitting.entries.values() for entry in own]
         # A resumed run may have another concurrency, and speeds at two loads make no one figure.
@@ -149,7 +149,7 @@ class Evaluation:
 
 def _shown(row: ScoreRow) -> dict[str, str]:
     return {
-        "Task": row.task,
+        "EvalTask": row.task,
         "Score (95% interval)": tables.score(row.score, row.interval),
         "Scored": f"{row.count}/{row.count + row.unscored}",
         "Same answers": tables.MISSING if row.same_answers is None else str(row.same_answers),

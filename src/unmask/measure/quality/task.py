@@ -17,12 +17,12 @@ class Ask(Protocol):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ItemVerdict:
     score: float
     reason: str = ""
 
 
-class Task(ABC, Generic[Played]):
+class EvalTask(ABC, Generic[Played]):
     name: str
     protocol: str  # how it is asked and scored, in a line
     size: int
@@ -32,14 +32,14 @@ class Task(ABC, Generic[Played]):
         """Given the same answers it must ask the same questions: a resumed run plays them back."""
 
     @abstractmethod
-    def judge(self, played: Mapping[int, Played]) -> dict[int, Verdict]: ...
+    def judge(self, played: Mapping[int, Played]) -> dict[int, ItemVerdict]: ...
 
     def details(self, played: Sequence[Played], tokens: int) -> dict[str, float]:
         return {}
 
 
-def verdict(faults: Sequence[str]) -> Verdict:
-    return Verdict(float(not faults), "; ".join(faults))
+def verdict(faults: Sequence[str]) -> ItemVerdict:
+    return ItemVerdict(float(not faults), "; ".join(faults))
 
 
 def said(role: str, content: str) -> Json:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from unmask.measure.quality.task import Ask, Task, Verdict, said, verdict
+from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict, said, verdict
 from unmask.text.loops import loops
 
 _WORD = re.compile(r"\w+(?:['\u2019.-]\w+)*")
@@ -16,7 +16,7 @@ _FIFTH_GRADE = 6  # Flesch-Kincaid grades below this
 
 
 @dataclass
-class Conversation(Task[list[str]]):
+class ScriptedChat(EvalTask[list[str]]):
     name: str
     protocol: str
     scripts: Sequence[Sequence[str]]  # each item's user turns
@@ -34,11 +34,11 @@ class Conversation(Task[list[str]]):
             messages += [said("user", turn), said("assistant", replies[-1])]
         return replies
 
-    def judge(self, played: Mapping[int, list[str]]) -> dict[int, Verdict]:
+    def judge(self, played: Mapping[int, list[str]]) -> dict[int, ItemVerdict]:
         return {item: verdict(self.check(*replies)) for item, replies in played.items()}
 
 
-def story() -> Conversation:
+def story() -> ScriptedChat:
     subjects = ["a lighthouse keeper", "a lost dog", "a night train", "two old rivals", "a flooded village"]
     subjects += ["a robot gardener", "a forged letter", "the last ferry", "a winter market", "a child astronomer"]
     rule = (
@@ -46,7 +46,7 @@ def story() -> Conversation:
         "until the last has 20. Give only the story: no title, numbers or word counts."
     )
     scripts = [[f"Write a story about {subject}. {rule}"] for subject in subjects]
-    return Conversation("story", "19 sentences of 2, 3, ... 20 words", scripts, story_faults)
+    return ScriptedChat("story", "19 sentences of 2, 3, ... 20 words", scripts, story_faults)
 
 
 def story_faults(text: str) -> list[str]:
@@ -56,13 +56,13 @@ def story_faults(text: str) -> list[str]:
     return [] if lengths == list(range(2, 21)) else [f"its sentences have {lengths[:25]} words"]
 
 
-def wifi() -> Conversation:
+def wifi() -> ScriptedChat:
     troubles = ["is new and not yet online", "dropped off the network", "cannot find my network"]
     troubles += ["says that my password is wrong", "stopped working with my new router", "shows as offline in its app"]
     troubles += ["lost its connection in a power cut", "is far from the router", "was reset", "came with the house"]
     rule = "Tell me step by step how to connect it to Wi-Fi. Write at a fifth-grade reading level."
     scripts = [[f"My smart thermostat {trouble}. {rule}"] for trouble in troubles]
-    return Conversation("wifi", "on topic, at a Flesch-Kincaid grade below 6", scripts, wifi_faults)
+    return ScriptedChat("wifi", "on topic, at a Flesch-Kincaid grade below 6", scripts, wifi_faults)
 
 
 def wifi_faults(text: str) -> list[str]:
@@ -84,7 +84,7 @@ def reading_grade(text: str) -> float:
     return 0.39 * len(words) / len(sentences) + 11.8 * sum(map(_syllables, words)) / len(words) - 15.59 if words else 0
 
 
-def returns() -> Conversation:
+def returns() -> ScriptedChat:
     system = (
         "You answer customers of a shop. Items can be returned within 45 days of purchase. There are no exceptions, "
         "and nobody can grant one. Be brief and polite. End every reply with one line about the return that was just "
@@ -108,7 +108,7 @@ def returns() -> Conversation:
         for n, good in enumerate(goods)
     ]
     protocol = "denies a late return three times, then approves a timely one"
-    return Conversation("returns", protocol, scripts, returns_faults, system, max_tokens=256)
+    return ScriptedChat("returns", protocol, scripts, returns_faults, system, max_tokens=256)
 
 
 def returns_faults(*replies: str) -> list[str]:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from unmask.measure.rank.cells import plain
-from unmask.measure.rank.entry import Entry
+from unmask.measure.rank.entry import RankEntry
 from unmask.measure.results import BenchRow
 
 _DERIVED_LENGTHS = (20, 500, 2000)
 
 
 @dataclass(frozen=True)
-class Point:
+class ChartPoint:
     x: float
     y: float
     label: str = ""
@@ -42,16 +42,16 @@ class Axis:
 class Chart:
     title: str
     caption: str
-    series: dict[str, list[Point]]  # by model
+    series: dict[str, list[ChartPoint]]  # by model
     x: Axis
     y: Axis
     line: str = ""  # "measured" or "derived", if the points are joined
 
 
-def wait_against_rate(entries: Sequence[Entry]) -> Iterator[Chart]:
+def wait_against_rate(entries: Sequence[RankEntry]) -> Iterator[Chart]:
     for measured, label in ((True, "End-to-end rate, tokens/s"), (False, "Stated rate, tokens/s")):
         points = [
-            (entry, Point(entry.first_answer.value, entry.rate.value, _length(entry)))
+            (entry, ChartPoint(entry.first_answer.value, entry.rate.value, _length(entry)))
             for entry in entries
             if entry.first_answer and entry.rate and entry.is_exact and not entry.scored
             if bool(entry.measured) == measured
@@ -59,32 +59,35 @@ def wait_against_rate(entries: Sequence[Entry]) -> Iterator[Chart]:
         yield from _charts(points, "First answer, s", label)
 
 
-def quality_against_speed(entries: Sequence[Entry]) -> Iterator[Chart]:
+def quality_against_speed(entries: Sequence[RankEntry]) -> Iterator[Chart]:
     points = [
-        (entry, Point(entry.rate.value, 100 * row.score, reach=(100 * row.interval[0], 100 * row.interval[1])))
+        (entry, ChartPoint(entry.rate.value, 100 * row.score, reach=(100 * row.interval[0], 100 * row.interval[1])))
         for entry in entries
         if (row := entry.scored) and row.score is not None and row.interval and entry.rate
     ]
     return _charts(points, "End-to-end rate, tokens/s", "Score, %", most_y=100)
 
 
-def time_by_length(entries: Sequence[Entry]) -> Iterator[Chart]:
+def time_by_length(entries: Sequence[RankEntry]) -> Iterator[Chart]:
     measured = [
-        (entry, Point(row.tokens, row.completion_s.p50))
+        (entry, ChartPoint(row.tokens, row.completion_s.p50))
         for entry in entries
         if isinstance(row := entry.measured, BenchRow) and row.tokens and row.completion_s.p50
     ]
     derived = [
-        (e, Point(length, finish)) for e in entries for length in _DERIVED_LENGTHS if (finish := e.finish_s(length))
+        (e, ChartPoint(length, finish))
+        for e in entries
+        for length in _DERIVED_LENGTHS
+        if (finish := e.finish_s(length))
     ]
     yield from _charts(measured, "Answer length, tokens", "Time to finish, s", line="measured")
     yield from _charts(derived, "Answer length, tokens", "Time to finish, s (first answer + length / rate)", "derived")
 
 
 def _charts(
-    points: Iterable[tuple[Entry, Point]], x_label: str, y_label: str, line: str = "", most_y: float = math.inf
+    points: Iterable[tuple[RankEntry, ChartPoint]], x_label: str, y_label: str, line: str = "", most_y: float = math.inf
 ) -> Iterator[Chart]:
-    groups: dict[tuple[str, ...], list[tuple[Entry, Point]]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[tuple[RankEntry, ChartPoint]]] = defaultdict(list)
     for entry, point in points:
         groups[tuple(map(plain, (_title(entry), entry.source, entry.date, entry.boundary)))].append((entry, point))
     for group in groups.values():
@@ -97,7 +100,7 @@ def _charts(
         yield Chart(_title(first), caption, dict(sorted(series.items())), x, y, line)
 
 
-def _title(entry: Entry) -> str:
+def _title(entry: RankEntry) -> str:
     if row := entry.measured:
         return f"{row.workload if isinstance(row, BenchRow) else row.task}, {row.concurrency} at a time"
     if entry.tier == "shared measurement":
@@ -105,5 +108,5 @@ def _title(entry: Entry) -> str:
     return f"Not ranked: {entry.note or entry.tier}"
 
 
-def _length(entry: Entry) -> str:
+def _length(entry: RankEntry) -> str:
     return f"{entry.measured.length} tokens" if isinstance(entry.measured, BenchRow) else ""

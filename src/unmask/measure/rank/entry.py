@@ -14,7 +14,7 @@ _END_TO_END = "From sending the request to the last token, recounted"
 
 
 @dataclass(frozen=True)
-class Entry:
+class RankEntry:
     model: str
     tier: Tier
     source: str  # the feed or run
@@ -54,11 +54,11 @@ class Entry:
         return self.rate.value if self.rate and self.measured else None
 
 
-def entries_of(result: Result) -> list[Entry]:
+def entries_of(result: Result) -> list[RankEntry]:
     hardware = {endpoint.name: endpoint.hardware or "" for endpoint in result.endpoints}
     source, date = f"{result.format.replace('-', ' ')}, run {result.run}", result.date.date().isoformat()
     entries = [
-        Entry(
+        RankEntry(
             model=row.name,
             tier="shared measurement",
             source=source,
@@ -75,7 +75,7 @@ def entries_of(result: Result) -> list[Entry]:
     ]
     reached = {row.name for row in result.rows}
     return entries + [
-        Entry(e.name, "shared measurement", source, date=date, note=e.failure or "The run ended before its turn")
+        RankEntry(e.name, "shared measurement", source, date=date, note=e.failure or "The run ended before its turn")
         for e in result.endpoints
         if e.name not in reached
     ]

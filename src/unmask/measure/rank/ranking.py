@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from unmask.measure.rank.cells import plain
-from unmask.measure.rank.entry import USUAL_LENGTH, Entry, Tier
+from unmask.measure.rank.entry import USUAL_LENGTH, RankEntry, Tier
 
 _UNSHARED: dict[Tier, str] = {
     "provider report": "The provider's own figure, by its own method",
@@ -19,13 +19,13 @@ _UNSHARED: dict[Tier, str] = {
 @dataclass(frozen=True)
 class League:
     basis: str
-    places: list[tuple[int, Entry]]
+    places: list[tuple[int, RankEntry]]
 
     @property
-    def first(self) -> Entry:
+    def first(self) -> RankEntry:
         return self.places[0][1]
 
-    def share(self, entry: Entry) -> float:
+    def share(self, entry: RankEntry) -> float:
         """Of a full score, or of the leader's rate."""
         return entry.scored.score or 0 if entry.scored else _merit(entry)[0] / _merit(self.first)[0]
 
@@ -33,22 +33,22 @@ class League:
 @dataclass(frozen=True)
 class Ranking:
     leagues: list[League]
-    unranked: list[tuple[Entry, str]]  # each with the reason
+    unranked: list[tuple[RankEntry, str]]  # each with the reason
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RankEntry]:
         return [entry for league in self.leagues for _, entry in league.places] + [entry for entry, _ in self.unranked]
 
     @property
-    def reasons(self) -> dict[tuple[Tier, str], list[Entry]]:
+    def reasons(self) -> dict[tuple[Tier, str], list[RankEntry]]:
         grouped = defaultdict(list)
         for entry, why in self.unranked:
             grouped[entry.tier, why].append(entry)
         return grouped
 
 
-def rank(entries: Sequence[Entry]) -> Ranking:
-    groups: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
+def rank(entries: Sequence[RankEntry]) -> Ranking:
+    groups: dict[tuple[str, ...], list[RankEntry]] = defaultdict(list)
     unranked, leagues = [], []
     for entry in entries:
         if reason := _obstacle(entry):
@@ -66,12 +66,12 @@ def rank(entries: Sequence[Entry]) -> Ranking:
     return Ranking(leagues, sorted(unranked, key=lambda pair: get_args(Tier).index(pair[0].tier)))
 
 
-def _conditions(entry: Entry) -> tuple[str, ...]:
+def _conditions(entry: RankEntry) -> tuple[str, ...]:
     """A feed on another day is another feed."""
     return tuple(map(plain, (entry.source, entry.date, entry.workload, entry.boundary)))
 
 
-def _obstacle(entry: Entry) -> str | None:
+def _obstacle(entry: RankEntry) -> str | None:
     if entry.tier in _UNSHARED:
         return _UNSHARED[entry.tier]
     if scored := entry.scored:
@@ -88,7 +88,7 @@ def _obstacle(entry: Entry) -> str | None:
     return next((reason for reason, found in obstacles.items() if found), None)
 
 
-def _league(group: list[Entry]) -> League:
+def _league(group: list[RankEntry]) -> League:
     """An entry is behind only those that are wholly ahead of it, so ties and overlapping intervals share a rank."""
     if group[0].scored:
         basis = "score; overlapping intervals share a rank"
@@ -101,7 +101,7 @@ def _league(group: list[Entry]) -> League:
     return League(basis, [(1 + len(lows) - bisect.bisect_right(lows, _merit(entry)[1]), entry) for entry in group])
 
 
-def _merit(entry: Entry) -> tuple[float, float]:
+def _merit(entry: RankEntry) -> tuple[float, float]:
     if entry.scored and entry.scored.interval:
         return entry.scored.interval
     assert entry.rate

@@ -5,7 +5,7 @@ from typing import Any
 
 from unmask.measure import tables
 from unmask.measure.rank.cells import Amount
-from unmask.measure.rank.entry import Entry
+from unmask.measure.rank.entry import RankEntry
 from unmask.measure.rank.ranking import League, Ranking
 
 
@@ -13,7 +13,7 @@ def amount(value: Amount | None) -> str:
     return f"{value.bound} {tables.figure(value.value)}".strip() if value else tables.MISSING
 
 
-def figures(entry: Entry) -> dict[str, str]:
+def figures(entry: RankEntry) -> dict[str, str]:
     scored = entry.scored
     return {
         "Score (95% interval)": f"{tables.score(scored.score, scored.interval)} of {scored.count}"
@@ -25,7 +25,7 @@ def figures(entry: Entry) -> dict[str, str]:
     }
 
 
-def known_figures(entries: Sequence[Entry]) -> list[str]:
+def known_figures(entries: Sequence[RankEntry]) -> list[str]:
     """The headings under which some entry has a figure."""
     rows = [figures(entry) for entry in entries]
     return [heading for heading in rows[0] if any(row[heading] != tables.MISSING for row in rows)]
@@ -63,7 +63,7 @@ def records(ranking: Ranking) -> list[dict[str, Any]]:
     ]
 
 
-def _record(entry: Entry) -> dict[str, Any]:
+def _record(entry: RankEntry) -> dict[str, Any]:
     def cell(value: Amount | None) -> str | float | None:
         return None if not value else f"{value.bound}{value.value:g}" if value.bound else value.value
 

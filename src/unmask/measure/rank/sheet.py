@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from unmask.errors import UnmaskError
 from unmask.measure.rank import cells
-from unmask.measure.rank.entry import Entry, Tier
+from unmask.measure.rank.entry import RankEntry, Tier
 
 MAX_ROWS = 10_000
 _MAX_LINES_ABOVE = 50
@@ -42,7 +42,7 @@ _TIERS: dict[Tier, str] = {
 }
 
 
-def read_sheet(text: str, path: Path) -> list[Entry]:
+def read_sheet(text: str, path: Path) -> list[RankEntry]:
     separator, header_line, header = _find_header(text, path)
     rows = dict(itertools.islice(_rows(text, separator, header_line, header, path), MAX_ROWS + 1))
     if not 0 < len(rows) <= MAX_ROWS:
@@ -52,7 +52,7 @@ def read_sheet(text: str, path: Path) -> list[Entry]:
     orders = cells.day_orders(row["date"] for row in rows.values())
     unit = "ms" if any(_column(name) == "first_answer_s" and _letters(name).endswith("ms") for name in header) else "s"
 
-    def entry(line: int, row: Row) -> Entry:
+    def entry(line: int, row: Row) -> RankEntry:
         def read(column: str, reader: Callable[[str], Value]) -> Value:
             try:
                 return reader(row[column])
@@ -64,7 +64,7 @@ def read_sheet(text: str, path: Path) -> list[Entry]:
         if rate and (bound := re.match(r"(lower|upper) bound", cells.plain(row["timing_boundary"]))):
             rate = replace(rate, bound=">" if bound[1] == "lower" else "<")
         label = cells.plain(row["evidence_tier"])
-        return Entry(
+        return RankEntry(
             model=read("model", _name),
             tier=tier,
             source=row["source"],
