@@ -1,13 +1,14 @@
 """What a run is for. The run writes text, steps and resumes; its objective says what is learnt, and how it is kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from unmask.reply import Reply
 from unmask.training.corpus import Corpus
 
 Leg = dict[str, Any]  # the record of one run
@@ -44,3 +45,10 @@ class Objective(ABC):
     @abstractmethod
     def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
         """What the saved weights achieve in real, greedy decoding."""
+
+
+def tokens_per_pass(replies: Sequence[Reply]) -> float | None:
+    """Without each answer's first token, which the prompt's pass gives."""
+    tokens = sum(len(reply.token_ids) - 1 for reply in replies)
+    passes = sum(reply.timings.forward_passes for reply in replies)
+    return round(tokens / passes, 2) if passes else None

@@ -14,7 +14,7 @@ from unmask.storage import Floats
 from unmask.text.loops import loops
 from unmask.training.conversion.network import Student
 from unmask.training.corpus import Corpus
-from unmask.training.objective import JUDGED_TOKENS, Learner, Leg, Objective
+from unmask.training.objective import JUDGED_TOKENS, Learner, Leg, Objective, tokens_per_pass
 
 
 class Conversion(Objective):
@@ -26,7 +26,8 @@ class Conversion(Objective):
         self._runtime = runtime
         self._start = start
         self._device = torch.device("cpu")
-        self.recipe, self.legs = start.recipe.to_json(), start.legs
+        self.recipe = start.recipe.to_json()
+        self.legs = start.legs
 
     def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
         self._device = device
@@ -38,8 +39,7 @@ class Conversion(Objective):
         with load(path.parent, backend="torch", context=self._runtime.context, **options) as model:
             replies = [model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0) for prompt in prompts]
         kept = [reply for reply in replies if not loops(reply.text)]
-        tokens, passes = sum(len(r.token_ids) - 1 for r in kept), sum(r.timings.forward_passes for r in kept)
-        return {"held_out_answers": len(kept), "tokens_per_pass": round(tokens / passes, 2) if passes else None}
+        return {"held_out_answers": len(kept), "tokens_per_pass": tokens_per_pass(kept)}
 
 
 def unchanged(recipe: ConversionRecipe, parent: Checkpoint) -> Changes:

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import torch
 
-from unmask.backends.choose import attach_denoiser
 from unmask.families.architecture import Architecture
 from unmask.frontend.runtime import Runtime
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import FILE_NAME, DenoiserRecipe, DenoiserWeights
 from unmask.model import Model
+from unmask.reply import Reply
 from unmask.text.loops import loops
 from unmask.training.corpus import Corpus
 from unmask.training.denoiser.examples import Examples
 from unmask.training.denoiser.network import Network, untrained
-from unmask.training.objective import JUDGED_TOKENS, Figures, Learner, Leg, Objective
+from unmask.training.objective import JUDGED_TOKENS, Figures, Learner, Leg, Objective, tokens_per_pass
 
 
 class Drafting(Objective):
@@ -28,7 +28,8 @@ class Drafting(Objective):
         self._runtime = runtime
         self._start = start
         self._recipe = start.recipe if start else _default_recipe(runtime.checkpoint.architecture)
-        self.recipe, self.hidden_layers = self._recipe.to_json(), self._recipe.hidden_layers
+        self.recipe = self._recipe.to_json()
+        self.hidden_layers = self._recipe.hidden_layers
         self.legs = start.legs if start else []
 
     def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
@@ -39,27 +40,25 @@ class Drafting(Objective):
             sample = [corpus[index] for index in range(min(len(corpus), 64))]
             start = untrained(self._recipe, checkpoint, sample, corpus.shortlist())
         # A short run needs its steps more than it needs them to be steady.
-        return DenoiserLearner(
-            start, checkpoint, corpus, device, 2048 if device.type != "cpu" else 128 if brief else 512
-        )
+        cpu_blocks = 128 if brief else 512
+        return DenoiserLearner(start, checkpoint, corpus, device, cpu_blocks if device.type == "cpu" else 2048)
 
     def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
         """Tokens per pass with the saved int8 weights, and without."""
-        runtime, model = self._runtime, Model(self._runtime)
-        attach_denoiser(runtime.backend, runtime.checkpoint, path, runtime.options.threads)
-        drafters = (runtime.backend.denoiser, None)
-        tokens = answers = 0
-        passes = [0, 0]
-        for prompt in prompts:
-            replies = []
-            for drafter in drafters:
-                runtime.backend.denoiser = drafter
-                replies.append(model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0, cache_prompt=False))
-            if not loops(replies[0].text):
-                answers, tokens = answers + 1, tokens + len(replies[0].token_ids) - 1
-                passes = [total + reply.timings.forward_passes for total, reply in zip(passes, replies, strict=True)]
-        with_it, without = (round(tokens / total, 2) if total else None for total in passes)
-        return {"held_out_answers": answers, "tokens_per_pass": with_it, "context_alone": without}
+        model = Model(self._runtime)
+
+        def answer(prompt: list[int]) -> Reply:
+            return model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0, cache_prompt=False)
+
+        self._runtime.use_denoiser(path)
+        answered = [(prompt, answer(prompt)) for prompt in prompts]
+        kept = [(prompt, reply) for prompt, reply in answered if not loops(reply.text)]
+        self._runtime.use_denoiser(None)
+        return {
+            "held_out_answers": len(kept),
+            "tokens_per_pass": tokens_per_pass([reply for _, reply in kept]),
+            "context_alone": tokens_per_pass([answer(prompt) for prompt, _ in kept]),
+        }
 
 
 class DenoiserLearner(Learner):
