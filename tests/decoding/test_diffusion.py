@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.golden import FOLDER
-from unmask.backends.interface import SampledToken, SegmentOutput
+from unmask.backends.interface import PAGE, SampledToken, SegmentOutput
 from unmask.constraints.reasoning import Reasoning
 from unmask.decoding.diffusion.commit import counts, within_entropy
 from unmask.errors import RequestError
@@ -167,7 +167,7 @@ def test_an_exact_cache_reuses_prefixes_and_equals_no_cache(family, block, load)
         )
         assert cached.token_ids == plain.token_ids
         reused.append(cached.usage.cached_tokens)
-    assert reused[-1] >= 150 - block
+    assert reused[-1] >= (150 - block) // PAGE * PAGE
     assert 0 < reused[2] < 66
 
 

@@ -3,7 +3,6 @@
 import itertools
 import random
 import threading
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from unmask.backends.cost import PassCost
 from unmask.backends.interface import PAGE, LogitsRequest, Segment, block_rows, pages_for
 from unmask.backends.pages import PagePool
 from unmask.decoding.decoder import Decoder, GenerationParams
-from unmask.engine import Request
+from unmask.engine import Request, scheduler
 from unmask.model import Model
 
 LONG = {"max_tokens": 100, "seed": 1, "ignore_eos": True}
@@ -89,7 +88,7 @@ def test_a_short_prompt_overtakes_a_long_one_but_its_twin_waits_to_reuse_it(pric
     twin, short, follow_up = (model.stream(p, max_tokens=1) for p in (tiny.tokens(500), [9] * 20, [*chat, 5, 6]))
     assert [stepper.step(), stepper.step()] == [[108, 20], [125, 3]]
     stepper.free()
-    assert [s.reply().usage.cached_tokens for s in (earlier, long, twin, short, follow_up)] == [0, 0, 489, 0, 299]
+    assert [s.reply().usage.cached_tokens for s in (earlier, long, twin, short, follow_up)] == [0, 0, 480, 0, 299]
 
 
 def test_a_crowd_of_short_prompts_leaves_a_long_one_half_the_time(priced):
@@ -225,7 +224,8 @@ def test_a_decoder_with_full_attention_runs_in_the_same_loop(open_runtime):
     assert len(batched.tokens) == 42
 
 
-def test_wide_steps_take_turns_so_that_a_pass_stays_bounded(priced):
+def test_wide_steps_take_turns_so_that_a_pass_stays_bounded(priced, monkeypatch):
+    monkeypatch.setattr(scheduler, "WIDE_STEP", 1000)  # so that the stream outlasts them
     runtime, model, stepper = priced()
     with model.stream([9], **LONG):
         stepper.wait()
@@ -233,14 +233,25 @@ def test_wide_steps_take_turns_so_that_a_pass_stays_bounded(priced):
         requests = [Request(canvas, canvas, reusable=0) for canvas in canvases]
         for request in requests:
             runtime.engine.submit(request)
-        passes = [stepper.step() for _ in range(10)]
+        passes = [stepper.step()]
+        while not all(canvas.over.is_set() for canvas in canvases):
+            passes.append(stepper.step())
         stepper.free()
-        assert all(canvas.over.wait(30) for canvas in canvases)
     assert all(sum(rows) <= 512 or rows == [604] for rows in passes)
-    turns = Counter(itertools.chain(*passes))
-    assert len(turns) == 8
-    assert max(turns.values()) - min(turns.values()) <= 1
+    wide = [rows for rows in itertools.chain(*passes) if rows > 1]
+    assert [len(set(wide[first : first + 7])) for first in range(0, 28, 7)] == [7] * 4
     assert [request.passes for request in requests] == [4] * 7
+
+
+def test_a_wide_step_is_followed_by_as_much_time_for_the_rest(priced):
+    runtime, model, stepper = priced()
+    canvas = CanvasDecoder(tiny.tokens(396), 4)
+    runtime.engine.submit(Request(canvas, canvas, reusable=0))
+    assert [stepper.wait(), stepper.step()] == [[400], [400]]  # alone, it waits for nobody
+    with model.stream([9], **LONG):
+        passes = [stepper.step() for _ in range(60)]
+        stepper.free()
+    assert [400 in rows for rows in passes].index(True) == 400 // 8
 
 
 def test_a_request_that_could_never_fit_is_refused_and_blocks_nobody(open_runtime):

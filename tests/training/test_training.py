@@ -84,7 +84,8 @@ def written(open_runtime, tmp_path):
 
 def test_written_text_holds_the_states_that_serving_sees(written):
     runtime, corpus = written
-    assert len(corpus) > 30  # so that the openings of some came from the prefix cache
+    assert len(corpus) > 30
+    assert runtime.engine.load().cached_tokens == 40 * 8  # the opening that they share
     for answer in corpus:
         rows = causal_rows(answer.tokens[:-1].tolist(), 0)
         [output] = runtime.backend.run([Segment([9, 8, 7], rows, [], hidden_layers=(0, 1))])

@@ -1,7 +1,11 @@
-"""Who holds which page of the KV cache, and which pages hold a prefix worth reusing. No tensors live here."""
+"""Who holds which page of the KV cache, and which pages hold a prefix worth reusing. No tensors live here.
+
+How much of a prompt was reused shows in its usage and its timing. If any matching prefix counted, a client could
+guess another's text token by token. So a match counts only to the end of a page, or of a whole earlier text.
+"""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from unmask.backends.interface import PAGE
@@ -17,10 +21,12 @@ class _Node:
     on the following token. For the same reason, n matching tokens make n - 1 slots reusable.
     """
 
+    kind: str
     page: int = -1
     key: Key = ()
     parent: "_Node | None" = None
     children: dict[Key, "_Node"] = field(default_factory=dict)
+    ends: set[int] = field(default_factory=set)  # the lengths of key at which a whole text ended
 
 
 class PagePool:
@@ -33,7 +39,7 @@ class PagePool:
         self._free: list[int] = []
         self._users: dict[int, int] = {}
         self._newest_prefix = 0  # in pages
-        self._roots: dict[str, _Node] = {}
+        self._roots: dict[str, _Node] = {}  # of the kinds that have a remembered page
         self._remembered: OrderedDict[int, _Node] = OrderedDict()  # least recently used first
 
     @property
@@ -71,31 +77,42 @@ class PagePool:
         for node in path[1:]:
             self._users[node.page] = self._users.get(node.page, 0) + 1
             pages.append(node.page)
-        node, key, slots = path[-1], _key(tokens, len(pages)), len(pages) * PAGE
+        slots = len(pages) * PAGE
 
-        # The rest of the match lies inside one page. That is copied, since its other slots will be rewritten.
-        nearest = max(node.children.values(), key=lambda child: _common(child.key, key), default=None)
-        if nearest and (shared := _common(nearest.key, key) - 1) > 0 and self.available:
-            self._touch(nearest)
+        # A text that ends inside a page has that page copied, since its other slots will be rewritten.
+        holder, length = _longest_ending(path[-1], _key(tokens, len(pages)))
+        if holder and self.available:
+            self._touch(holder)
             pages.append(self._take())
-            self._copy_page(nearest.page, pages[-1])
-            return slots + shared
-        self._touch(node)
+            self._copy_page(holder.page, pages[-1])
+            return slots + length - 1
+        self._touch(path[-1])
         return slots
 
-    def remember(self, kind: str, tokens: Sequence[int], pages: Sequence[int]) -> None:
-        """Offers for reuse the slots of all but the last of `tokens`, which must never be rewritten."""
+    def remember(
+        self, kind: str, tokens: Sequence[int], pages: Sequence[int], ends: Collection[int] | None = None
+    ) -> None:
+        """Offers for reuse the slots of all but the last of `tokens`, which must never be rewritten.
+
+        `ends` are the lengths of the whole texts that `tokens` begin with. Left out, that is `tokens` alone.
+        """
         if not self._idle_limit:
             return
-        node = self._roots.setdefault(kind, _Node())
+        ends = [len(tokens)] if ends is None else ends
+        root = self._roots.get(kind) or _Node(kind)
+        node = root
         for index, page in enumerate(pages):
-            if len(key := _key(tokens, index)) < 2:
+            key = _key(tokens, index)
+            if len(key) < 2:
                 break
             if key not in node.children:
                 if page in self._remembered:  # when it was less full, or under a parent that has since gone
                     self._forget(self._remembered[page])
-                self._remembered[page] = node.children[key] = _Node(page, key, node)
+                node.children[key] = _Node(kind, page, key, node)
+                self._remembered[page] = node.children[key]
+                self._roots[kind] = root
             node = node.children[key]
+            node.ends.update(end - index * PAGE for end in ends if 2 <= end - index * PAGE <= len(key))
         self._touch(node)
         self._newest_prefix = len(pages)
 
@@ -106,16 +123,19 @@ class PagePool:
             return []
         while self.resident - len(self._free) > allowed:
             self._forget_oldest()
-        emptied, self._free = self._free, []
+        emptied = self._free
+        self._free = []
         self._fresh += emptied
         return emptied
 
     def _path(self, kind: str, tokens: Sequence[int]) -> list[_Node]:
         """The root, and then the remembered pages that `tokens` fill."""
-        path = [self._roots.setdefault(kind, _Node())]
-        while len(key := _key(tokens, len(path) - 1)) > PAGE and key in path[-1].children:
+        path = [self._roots.get(kind) or _Node(kind)]
+        while True:
+            key = _key(tokens, len(path) - 1)
+            if len(key) <= PAGE or key not in path[-1].children:
+                return path
             path.append(path[-1].children[key])
-        return path
 
     def _take(self) -> int:
         if not self._free:
@@ -139,6 +159,8 @@ class PagePool:
     def _forget(self, node: _Node) -> None:
         if node.parent:
             del node.parent.children[node.key]
+        if not self._roots[node.kind].children:
+            del self._roots[node.kind]
         doomed = [node]
         while doomed:
             node = doomed.pop()
@@ -152,5 +174,7 @@ def _key(tokens: Sequence[int], page_index: int) -> Key:
     return tuple(tokens[page_index * PAGE : (page_index + 1) * PAGE + 1])
 
 
-def _common(a: Key, b: Key) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+def _longest_ending(parent: _Node, key: Key) -> tuple[_Node | None, int]:
+    """The child that holds the longest whole text with which `key` begins, and how much of `key` that is."""
+    held = ((child, end) for child in parent.children.values() for end in child.ends if child.key[:end] == key[:end])
+    return max(held, key=lambda found: found[1], default=(None, 0))

@@ -19,6 +19,7 @@ MAX_DRAFT_ROWS = 32
 PREFILL_ALONE = 16
 PREFILL_BESIDE_DECODE = 8  # less, so that other people's streams keep moving
 DECODE = 64
+WIDE_STEP = 16  # a step that takes longer, such as a whole canvas's, is followed by as much time for the rest
 
 _MANY_ROWS = 4096  # enough that arithmetic is all the cost
 
@@ -33,6 +34,7 @@ class Scheduler:
         self._pool = pool
         self._cost = cost
         self._turn = 0
+        self._time_owed = 0.0  # by the last wide steps
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
         self.preemptions = 0
@@ -40,37 +42,52 @@ class Scheduler:
     def schedule(self) -> list[tuple[Request, Budget]]:
         """If it leaves nothing running, the first waiting request can never fit."""
         self._reserve_pages()
-        allowance = (
-            PREFILL_ALONE if all(request.decoder.prefill_left for request in self.running) else PREFILL_BESIDE_DECODE
-        )
+        is_answering = any(not request.decoder.prefill_left for request in self.running)
+        allowance = PREFILL_BESIDE_DECODE if is_answering else PREFILL_ALONE
         while (request := self._next_in(allowance)) and self._admit(request):
             pass
 
-        slices, answering = self._slices(allowance), self._whose_turn()
-        sequences, prompt_rows = len(answering) + len(slices), sum(slices.values())
-        context = sum(request.decoder.cached for request in (*answering, *slices)) // max(sequences, 1)
+        slices = self._slices(allowance)
+        answering = self._whose_turn()
+        sequences = len(answering) + len(slices)
+        prompt_rows = sum(slices.values())
         min_rows = sum(answering.values())
+        context = sum(request.decoder.cached for request in (*answering, *slices)) // max(sequences, 1)
+
+        def cost(rows: int) -> float:
+            return self._cost(rows, context, sequences)
+
+        wide_rows = sum(rows for rows in answering.values() if self._is_wide(rows))
+        self._time_owed = cost(wide_rows) if wide_rows else self._time_owed - cost(prompt_rows + min_rows)
+
         # Prompts use up the rows that are free. But they must be read however few passes the answers take, so
         # counting their time would make drafts look cheap.
-        reading = self._cost(prompt_rows + min_rows, context, sequences) - self._cost(min_rows, context, sequences)
+        prefill_time = cost(prompt_rows + min_rows) - cost(min_rows)
 
         @functools.cache
         def pass_time(rows_each: int) -> float:
-            return self._cost(prompt_rows + min_rows + len(answering) * (rows_each - 1), context, sequences) - reading
+            return cost(prompt_rows + min_rows + len(answering) * (rows_each - 1)) - prefill_time
 
         rows_for = dict.fromkeys(answering, MAX_DRAFT_ROWS) | slices
         return [(request, Budget(rows, pass_time)) for request, rows in rows_for.items()]
 
-    def remember(self, request: Request) -> None:
-        """Offers what the request has cached to later ones."""
-        if (decoder := request.decoder).cache_kind:
-            self._pool.remember(decoder.cache_kind, decoder.cache_keys[: decoder.cached + 1], request.pages)
+    def remember(self, request: Request, ended: bool = False) -> None:
+        """Offers what the request has cached to later ones. Its prompt is a whole text, and so is its ended answer."""
+        decoder = request.decoder
+        kind = _cache_kind(request)
+        if not kind or not decoder.params.cache_prompt:
+            return
+        keys = decoder.cache_keys[: decoder.cached + 1]
+        ends = [len(decoder.params.prompt)]
+        if ended and len(keys) > ends[0]:
+            ends.append(len(keys))
+        self._pool.remember(kind, keys, request.pages, ends)
 
     def retire(self, request: Request, sound: bool = True) -> None:
         """Takes a request out, wherever it is. The cache of one that failed is not `sound`, and is not reused."""
         (self.running if request in self.running else self.waiting).remove(request)
         if sound and request.pages:
-            self.remember(request)
+            self.remember(request, ended=True)
         self._pool.release(request.pages)
 
     def _reserve_pages(self) -> None:
@@ -78,7 +95,8 @@ class Scheduler:
             while request in self.running and not self._pool.grow(request.pages, _pages_needed(request)):
                 youngest = self.running[-1]
                 self.retire(youngest)
-                youngest.decoder.cached, youngest.to_prefill = 0, None
+                youngest.decoder.cached = 0
+                youngest.to_prefill = None
                 self.waiting.appendleft(youngest)
                 self.preemptions += 1
 
@@ -87,10 +105,8 @@ class Scheduler:
         if not self.waiting or len(self.running) >= MAX_RUNNING:
             return None
         prefilling = self._prefilling()
-        if (
-            sum(request.decoder.prefill_left * self._row_time(request.decoder.cached) for request in prefilling)
-            < allowance
-        ):
+        backlog = sum(request.decoder.prefill_left * self._row_time(request.decoder.cached) for request in prefilling)
+        if backlog < allowance:
             return self.waiting[0]
         # One that has the same long prompt as a reader is not short, so it still waits, and reads only the end.
         short = min(request.decoder.prefill_left for request in prefilling) / 2
@@ -98,18 +114,18 @@ class Scheduler:
 
     def _to_prefill(self, request: Request) -> int:
         if request.to_prefill is None:
-            kind = request.decoder.cache_kind
-            request.to_prefill = len(request.decoder.tokens) - (
-                self._pool.known(kind, _reusable(request)) if kind else 0
-            )
+            kind = _cache_kind(request)
+            known = self._pool.known(kind, _reusable(request)) if kind else 0
+            request.to_prefill = len(request.decoder.tokens) - known
         return request.to_prefill
 
     def _admit(self, request: Request) -> bool:
         decoder = request.decoder
-        if decoder.cache_kind:
+        kind = _cache_kind(request)
+        if kind:
             for reader in self._prefilling():
                 self.remember(reader)
-            decoder.cached = self._pool.reuse(decoder.cache_kind, _reusable(request), request.pages)
+            decoder.cached = self._pool.reuse(kind, _reusable(request), request.pages)
         # A spare page for each running request keeps a newcomer from being turned out again at once.
         if _pages_needed(request) - len(request.pages) + len(self.running) > self._pool.available:
             self._pool.release(request.pages)
@@ -117,34 +133,49 @@ class Scheduler:
             return False
         self._pool.grow(request.pages, _pages_needed(request))
         if request.started_at is None:
-            request.started_at, request.reused = time.perf_counter(), decoder.cached
+            request.started_at = time.perf_counter()
+            request.reused = decoder.cached
         self.waiting.remove(request)
         self.running.append(request)
         return True
 
     def _slices(self, allowance: float) -> dict[Request, int]:
         """Half of the reading time is the oldest prompt's, and the rest goes to the shortest first."""
-        prefilling, slices, left = self._prefilling(), dict[Request, int](), allowance
+        prefilling = self._prefilling()
         claims = [(request, allowance / 2) for request in prefilling[:1]]
         claims += [(request, 0) for request in sorted(prefilling, key=lambda request: request.decoder.prefill_left)]
+        slices: dict[Request, int] = {}
+        left = allowance
         for request, kept_back in claims:
-            row_time, had = self._row_time(request.decoder.cached), slices.get(request, 0)
-            if (rows := min(request.decoder.prefill_left - had, math.floor((left - kept_back) / row_time + 0.5))) > 0:
+            row_time = self._row_time(request.decoder.cached)
+            had = slices.get(request, 0)
+            rows = min(request.decoder.prefill_left - had, math.floor((left - kept_back) / row_time + 0.5))
+            if rows > 0:
                 slices[request] = had + rows
                 left -= rows * row_time
         return slices
 
     def _whose_turn(self) -> dict[Request, int]:
-        """The requests that answer in this pass, and their least rows. Steps of a whole canvas have to take turns."""
+        """The requests that answer in this pass, and their least rows. Wide steps take turns, and half the time."""
         self._turn += 1
-        chosen, room = dict[Request, int](), DECODE / self._row_time(0)
-        for request in sorted(self.running, key=lambda request: request.last_turn):
-            if not request.decoder.prefill_left:
-                rows = request.decoder.min_rows
-                if (room := room - rows) < 0 and chosen:
-                    break
-                chosen[request], request.last_turn = rows, self._turn
+        by_turn = sorted(self.running, key=lambda request: request.last_turn)
+        steps = {request: request.decoder.min_rows for request in by_turn if not request.decoder.prefill_left}
+        narrow = {request: rows for request, rows in steps.items() if not self._is_wide(rows)}
+        if self._time_owed > 0 and (narrow or self._prefilling()):
+            steps = narrow
+
+        chosen: dict[Request, int] = {}
+        room = DECODE / self._row_time(0)
+        for request, rows in steps.items():
+            room -= rows
+            if room < 0 and chosen:
+                break
+            chosen[request] = rows
+            request.last_turn = self._turn
         return chosen
+
+    def _is_wide(self, rows: int) -> bool:
+        return rows * self._row_time(0) > WIDE_STEP
 
     def _prefilling(self) -> list[Request]:
         return [request for request in self.running if request.decoder.prefill_left]
@@ -152,6 +183,12 @@ class Scheduler:
     def _row_time(self, context: int) -> float:
         """At most one sweep, so that there are always enough rows to make a pass worth its overhead."""
         return min(1.0, self._cost(_MANY_ROWS, context) / _MANY_ROWS)
+
+
+def _cache_kind(request: Request) -> str | None:
+    """Prefixes are shared only between requests that attend alike and have the same scope."""
+    decoder = request.decoder
+    return f"{decoder.cache_kind}:{decoder.params.cache_scope}" if decoder.cache_kind else None
 
 
 def _reusable(request: Request) -> list[int]:

@@ -1,5 +1,6 @@
 """Has the model answer prompts, many at once, and records what a denoiser learns from."""
 
+import itertools
 import queue
 from collections.abc import Iterator, Sequence
 
@@ -27,12 +28,11 @@ class _Recorder(PlainDecoder):
     If the answer is given, its tokens are settled in place of the model's picks.
     """
 
-    def __init__(self, question: Question, most_tokens: int, writer: "Writer") -> None:
-        prompt, sampling, self._given = question
-        most_tokens = min(most_tokens, len(self._given) or most_tokens)
-        super().__init__(
-            GenerationParams(prompt, most_tokens, sampling, Constraint(writer.tokenizer.end_tokens), top=_LIKELIEST)
-        )
+    def __init__(self, question: Question, max_tokens: int, writer: "Writer") -> None:
+        self._given = question.answer
+        max_tokens = min(max_tokens, len(self._given) or max_tokens)
+        constraint = Constraint(writer.tokenizer.end_tokens)
+        super().__init__(GenerationParams(question.prompt, max_tokens, question.sampling, constraint, top=_LIKELIEST))
         self._writer = writer
         self.states = np.empty((self.end, len(writer.hidden_layers), writer.hidden), np.float16)
 
@@ -47,9 +47,9 @@ class _Recorder(PlainDecoder):
         super().take(segment, output)
 
     def settle(self, sample: SampledToken) -> None:
-        super().settle(
-            sample._replace(token=self._given[len(self.answer)]) if self._given and sample.token >= 0 else sample
-        )
+        if self._given and sample.token >= 0:
+            sample = sample._replace(token=self._given[len(self.answer)])
+        super().settle(sample)
 
     def planned(self) -> None:
         pass
@@ -73,40 +73,50 @@ class Writer:
 
     def answers(self, questions: Iterator[Question]) -> Iterator[WrittenAnswer]:
         """Answers questions until they run out. Answers that loop, or end at once, are left out."""
+        first = list(itertools.islice(questions, self._at_once))
+        opening = self._prefill_opening(first)
+        questions = itertools.chain(first, questions)
         running: set[Request] = set()
-        first: _Recorder | None = None
         try:
             while True:
-                while len(running) < self._at_once and (question := next(questions, None)):
-                    running.add(self._submit(question, first))
+                for question in itertools.islice(questions, self._at_once - len(running)):
+                    running.add(self._submit(question, self._answer_tokens, opening))
                 if not running:
                     return
-                request, recorder, error = self.finished.get()
+                request, recorder = self._next_finished()
                 running.remove(request)
-                if error:
-                    raise error
-                answer = _answer_of(recorder)
-                first = first or recorder
-                written = recorder.tokens[answer.prompt_length :]
+                written = recorder.tokens[len(recorder.params.prompt) :]
                 if len(written) > 1 and not loops(self.tokenizer.decode(written)):
-                    yield answer
+                    yield _answer_of(recorder)
         finally:
             for request in running:
                 request.cancelled = True
 
-    def _submit(self, question: Question, known: _Recorder | None) -> Request:
-        prompt = question.prompt
-        recorder = _Recorder(question, min(self._answer_tokens, self._runtime.context - len(prompt)), self)
-        # A reused prefix yields no states, so only the opening that is shared with a known answer is reused.
-        shared = 0
-        while (
-            known and shared < min(len(prompt), len(known.params.prompt)) - 1 and prompt[shared] == known.tokens[shared]
-        ):
-            recorder.states[shared] = known.states[shared]
-            shared += 1
-        request = Request(recorder, recorder, reusable=shared)
+    def _prefill_opening(self, questions: Sequence[Question]) -> _Recorder | None:
+        """Runs what the prompts share, such as the template's system message, as a prompt that the others can reuse."""
+        columns = zip(*(question.prompt for question in questions), strict=False)
+        shared = [column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns)]
+        if not shared:
+            return None
+        self._submit(Question(shared), 1, None)
+        return self._next_finished()[1]
+
+    def _submit(self, question: Question, max_tokens: int, opening: _Recorder | None) -> Request:
+        recorder = _Recorder(question, min(max_tokens, self._runtime.context - len(question.prompt)), self)
+        # A reused prefix yields no states, so only the opening is reused, whose states are known.
+        reusable = 0
+        if opening and list(question.prompt[: len(opening.params.prompt)]) == opening.params.prompt:
+            reusable = len(opening.params.prompt) - 1
+            recorder.states[:reusable] = opening.states[:reusable]
+        request = Request(recorder, recorder, reusable=reusable)
         self._runtime.engine.submit(request)
         return request
+
+    def _next_finished(self) -> tuple[Request, _Recorder]:
+        request, recorder, error = self.finished.get()
+        if error:
+            raise error
+        return request, recorder
 
 
 def _answer_of(recorder: _Recorder) -> WrittenAnswer:
