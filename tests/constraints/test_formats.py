@@ -6,8 +6,10 @@ import re
 import jsonschema
 import pytest
 
+import unmask
 from tests.support import tiny
 from tests.support.scripted import speak
+from unmask.constraints.formats import grammar_violation
 from unmask.constraints.grammar import Grammar
 from unmask.model import Model
 
@@ -61,9 +63,30 @@ def test_forced_tokens_cost_no_pass(open_runtime):
     ],
     ids=["string", "array", "number"],
 )
-def test_json_that_repeats_itself_is_closed(schema, said, roomy, open_runtime):
+def test_json_that_repeats_itself_is_never_closed_for_the_model(schema, said, roomy, open_runtime):
     speak(runtime := open_runtime(roomy), said)
     reply = Model(runtime).complete("?", guided_json=schema, temperature=0, max_tokens=100)
-    assert reply.finish_reason == "stop"
-    assert said.startswith(reply.text[:-1])
-    assert json.loads(reply.text)
+    assert (reply.text, reply.finish_reason) == (said[:100], "length")
+
+
+@pytest.mark.parametrize("value", [[False] * 20 + [True], 10**30])
+def test_data_that_repeats_itself_comes_whole(value, roomy, open_runtime):
+    speak(runtime := open_runtime(roomy), json.dumps({"v": value}))
+    schema = {"properties": {"v": {"type": ["array", "integer"], "items": {"type": "boolean"}}}}
+    reply = Model(runtime).complete("?", guided_json=schema, temperature=0)
+    assert (json.loads(reply.text), reply.finish_reason) == ({"v": value}, "stop")
+
+
+def test_a_grammar_that_would_overflow_the_stack_is_refused(open_runtime):
+    def grammar(length):
+        return "start: r0\n" + "".join(f'r{n}:"a" r{n + 1}\n' for n in range(length)) + f'r{length}: "b"'
+
+    model = Model(open_runtime())
+    assert model.complete("?", guided_grammar=grammar(1990), max_tokens=3).text == "aaa"
+    with pytest.raises(unmask.RequestError, match="2,000 rules"):
+        model.complete("?", guided_grammar=grammar(3900))
+
+
+def test_a_custom_tools_input_is_checked_against_its_grammar():
+    verdicts = [grammar_violation('start: "x" /[0-9]+/', text) for text in ("x12", "x", "x1y")]
+    assert [verdict is None for verdict in verdicts] == [True, False, False]

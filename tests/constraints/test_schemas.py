@@ -1,169 +1,266 @@
-"""Whatever the grammar of a narrowed schema lets through is valid under the original."""
+"""The grammar never bars a value that the schema allows, and no invalid value passes both grammar and validation."""
 
+import itertools
 import json
 import random
 
-import jsonschema
 import numpy as np
 import pytest
+from llguidance import LLMatcher
 
 import unmask
-from tests.support import tiny
-from unmask.backends.interface import LogitsRequest
-from unmask.constraints.formats import format_of
-from unmask.constraints.grammar import Grammar, Vocabulary
-from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.tokenizer import Tokenizer
-from unmask.request import Settings, parse
+from tests.support.schema_values import BYTES, FORMATS, Values, acceptor, is_valid, spelt
+from unmask.constraints.formats import json_format
+from unmask.constraints.schemas import limits
 from unmask.text.nesting import scan
 
-TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
+TEXT = {"type": "string"}
+WHOLE = {"type": "integer"}
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 
 
 def record(required=(), **properties):
     return {"type": "object", "properties": properties, "required": list(required)}
 
 
-@pytest.fixture(scope="module")
-def vocabulary(model_folder):
-    return Vocabulary(Tokenizer(Checkpoint(model_folder)), tiny.VOCABULARY)
+def array(items, **keywords):
+    return {"type": "array", "items": items, **keywords}
 
 
-def compiled(vocabulary, schema):
-    form = format_of(parse(Settings, {"structured_outputs": {"json": schema}}))
-    return Grammar(vocabulary, form.lark, form.param, ""), form.warning
+def form_of(schema):
+    return json_format(schema, "response_format")
 
 
-def samples(vocabulary, grammar, count):
-    """Random walks through the grammar, which lean towards closing what is open."""
+def walks(form, count):
+    """Random texts of the grammar, which lean towards closing what is open."""
     draw = np.random.default_rng(0)
-    spellings = [vocabulary.bytes_of(token) for token in range(tiny.VOCABULARY)]
-    weights = np.array([40 if own in b'"]},' else 1 if own.isascii() else 0.01 for own in spellings], float)
-    weights[tiny.END] = 40
+    weights = np.array([40 if byte in b'"]},' else 1 if byte < 128 else 0.01 for byte in range(256)])
+    start = LLMatcher(BYTES, form.lark, log_level=0)
     for _ in range(count):
-        constraint, text = grammar.constraint({tiny.END}), b""
-        while len(text) < 300:
-            probabilities = weights * constraint.apply(LogitsRequest(0)).allowed
-            token = int(draw.choice(len(probabilities), p=probabilities / probabilities.sum()))
-            if (constraint := constraint.after(token)).finished:
-                yield json.loads(text)
+        matcher = start.deep_copy()
+        text = bytearray()
+        while len(text) < 200:
+            allowed = np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), count=256, bitorder="little")
+            allowed[255] = 0
+            if matcher.is_accepting() and (not allowed.any() or draw.random() < 0.3):
+                yield text.decode()
                 break
-            text += spellings[token]
+            assert allowed.any(), f"{text} is a dead end"
+            text.append(draw.choice(256, p=weights * allowed / (weights * allowed).sum()))
+            matcher.consume_token(text[-1])
 
 
-def accepts(vocabulary, grammar, value):
-    constraint = grammar.constraint({tiny.END})
-    for token in [*vocabulary.tokenizer.encode_text(json.dumps(value)), tiny.END]:
-        if not constraint.allows(token):
-            return False
-        constraint = constraint.after(token)
-    return True
-
-
-CAT, DOG = record(["kind"], kind={"const": "cat"}, lives=WHOLE), record(["kind"], kind={"const": "dog"}, bone=TEXT)
-DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
-DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
-# A schema, the keyword that its warning names, and values that must stay possible.
-CASES = [
-    ({"oneOf": [CAT, DOG]}, None, [{"kind": "cat", "lives": 9}, {"kind": "dog", "bone": "x"}]),
-    (record(a=TEXT, b=WHOLE) | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, "oneOf", [{"a": ""}, {"b": 1}]),
-    ({"type": "array", "items": {"enum": [1, 2]}, "uniqueItems": True}, "uniqueItems", [[], [2]]),
-    ({"type": "array", "items": WHOLE, "contains": {"const": 7}}, "contains", [[7, 1]]),
-    ({"type": "string", "maxLength": 2, "not": {"enum": ["", "a", "a]"]}}, "not", ["b", "ab"]),
-    (
-        record(on={"type": "boolean"}, n=WHOLE)
-        | {"if": {"properties": {"on": {"const": True}}}, "then": {"required": ["n"]}},
-        "if",
-        [{"on": False}, {"on": True, "n": 1}],
-    ),
-    (DRAFT_7 | record(a=TEXT, b=TEXT) | {"dependencies": {"a": ["b"]}}, None, [{}, {"a": "", "b": ""}, {"b": ""}]),
-    ({"type": "object", "propertyNames": {"pattern": "^x[0-9]$"}, "additionalProperties": WHOLE}, None, [{"x1": 1}]),
-    (record(a=TEXT, b=TEXT, c=TEXT) | {"minProperties": 2}, "minProperties", [{"a": "", "b": "", "c": ""}]),
-    (DRAFT_4 | {"type": "integer", "minimum": 0, "exclusiveMinimum": True, "maximum": 2}, None, [1, 2]),
-    (DRAFT_7 | {"type": "array", "items": [TEXT, WHOLE], "additionalItems": False}, None, [["a", 1]]),
-    ({"type": "number", "minimum": 0, "maximum": 9.223372036854776e18}, None, [1.5]),
-    ({"allOf": [record(a=TEXT), {"$ref": "#/$defs/b"}], "$defs": {"b": record(b=WHOLE)}}, None, [{"a": "", "b": 1}]),
-    ({"allOf": [record(a=TEXT)], "unevaluatedProperties": False}, None, [{"a": ""}]),
-    (record(next={"$ref": "#"}), None, [{"next": {"next": {}}}]),
-    (record(a=TEXT) | {"additionalProperties": WHOLE}, None, [{"a": "", "other": 1}]),
-    ({"anyOf": [WHOLE, {"type": "string", "pattern": "^(?!a)"}]}, "look-around", [1]),
-    ({"type": "string", "format": "markdown"}, "markdown", ["a"]),
-    ({"x-guidance": {"lenient": True}, "type": "array", "uniqueItems": True}, "uniqueItems", [[]]),
+CAT = record(["kind"], kind={"const": "cat"}, lives=WHOLE)
+DOG = record(["kind"], kind={"const": "dog"}, bone=TEXT)
+# A schema, values that it allows, and values that the grammar itself bars.
+ENFORCED = [
+    ({"oneOf": [CAT, DOG]}, [{"lives": 9, "kind": "cat"}, {"kind": "dog"}], [{"kind": "cat", "bone": ""}]),
+    (record(a=TEXT) | {"additionalProperties": True}, [{"z": [1], "a": "", "y": {}}], [{"a": 1}]),
+    (record(a=TEXT) | {"additionalProperties": WHOLE}, [{"other": 1, "a": ""}], [{"other": ""}]),
+    (record(a=TEXT), [{}, {"a": ""}], [{"other": ""}]),
+    ({"type": "object"}, [{}, {"a": {"b": None}}], [[]]),
+    (record(a=TEXT, b=TEXT, c=TEXT) | {"minProperties": 2}, [{"c": "", "b": ""}], [{"a": ""}]),
+    (record("a", a=TEXT, b=TEXT, c=TEXT) | {"maxProperties": 2}, [{"c": "", "a": ""}], [dict.fromkeys("abc", "")]),
+    (DRAFT_7 | record(a=TEXT, b=TEXT) | {"dependencies": {"a": ["b"]}}, [{"a": "", "b": ""}, {"b": ""}], [{"a": ""}]),
+    ({"propertyNames": {"pattern": "^x[0-9]$"}, "additionalProperties": WHOLE}, [{"x1": 1}], [{"y": 1}]),
+    ({"patternProperties": {"^x": WHOLE}, "additionalProperties": False}, [{"x1": 1, "x2": 2}], [{"x": ""}, {"y": 1}]),
+    (array({"enum": [1, 2, 12]}, uniqueItems=True, minItems=2), [[12, 1], [2, 1, 12]], [[1, 1], [1]]),
+    (array(TEXT, uniqueItems=True, minItems=2), [["a", "b", "c"]], [["a"]]),
+    (array(WHOLE, maxItems=2**31), [[1] * 50], [[""]]),
+    (DRAFT_7 | array([TEXT, WHOLE], additionalItems=False), [[], ["a"], ["a", 1]], [["a", 1, 1], [1]]),
+    (DRAFT_4 | WHOLE | {"minimum": 0, "exclusiveMinimum": True, "maximum": 2}, [1, 2], [0, 3]),
+    (WHOLE | {"minimum": 0, "maximum": 2**63 - 1}, [2**63 - 1], [-1]),
+    ({"type": "number", "minimum": -0.5, "exclusiveMaximum": 10}, [-0.5, 9.999, 1e-7], [-0.51, 10]),
+    (WHOLE | {"multipleOf": 5}, [-15, 0, 10**30], [7]),
+    (TEXT | {"minLength": 2, "maxLength": 2}, ["🌍\n"], ["🌍", "abc"]),
+    (TEXT | {"pattern": r"^(?=.*\d)[a-z\d]{3}$"}, ["a1b"], ["a1"]),
+    (TEXT | {"format": "markdown"}, ["a"], [1]),
+    ({"type": "string", "enum": ["a", "bb", 1], "maxLength": 1}, ["a"], ["bb", 1]),
+    ({"allOf": [record(a=TEXT), {"$ref": "#/$defs/b"}], "$defs": {"b": record(b=WHOLE)}}, [{"b": 1, "a": ""}], []),
+    ({"allOf": [record(a=TEXT)], "unevaluatedProperties": False}, [{"a": ""}], [{"b": ""}]),
+    (record(a=record(x=TEXT)) | {"if": True, "then": record(a=record(y=TEXT))}, [{"a": {"y": "", "x": ""}}], []),
+    (DRAFT_7 | record(a=TEXT) | {"$ref": "#/$defs/b", "$defs": {"b": record(b=WHOLE)}}, [{"a": 1, "b": 1}], []),
+    (record(next={"$ref": "#"}), [{"next": {"next": {}}}], [{"next": 1}]),
+    ({"$ref": "urn:a", "$defs": {"a": {"$id": "urn:a", "$ref": "#/$defs/b", "$defs": {"b": WHOLE}}}}, [1], [""]),
+    ({"x-guidance": {"lenient": True}, **record(**{'a"\\/': TEXT, "r1": WHOLE})}, [{"r1": 1, 'a"\\/': ""}], []),
+    *((TEXT | {"format": name}, values, [" "]) for name, values in FORMATS.items() if name != "duration"),
 ]
 
 
-@pytest.mark.parametrize(("schema", "keyword", "possible"), CASES)
-def test_narrowing_is_sound_is_named_and_keeps_the_properties(schema, keyword, possible, vocabulary):
-    grammar, warning = compiled(vocabulary, schema)
-    assert keyword in warning if keyword else warning is None
-    assert [value for value in possible if not accepts(vocabulary, grammar, value)] == []
-    values = list(samples(vocabulary, grammar, 20))
-    assert values
-    for value in values:
-        jsonschema.validate(value, schema)
+@pytest.mark.parametrize(("schema", "allowed", "barred"), ENFORCED)
+def test_the_grammar_bars_only_what_it_may(schema, allowed, barred):
+    form = form_of(schema)
+    accepts = acceptor(form.lark)
+    for value in allowed:
+        assert is_valid(schema, value)
+        assert accepts(spelt(value)), value
+        assert form.violation(spelt(value)) is None
+    assert [value for value in barred if accepts(spelt(value))] == []
+
+
+def test_required_properties_keep_their_order_and_the_others_come_anywhere_once():
+    accepts = acceptor(form_of(record("ca", a=WHOLE, b=WHOLE, c=WHOLE, d=WHOLE)).lark)
+    for names in (names for count in range(6) for names in itertools.product("abcd", repeat=count)):
+        wanted = [name for name in names if name in "ac"] == ["a", "c"] and len(set(names)) == len(names)
+        assert accepts("{" + ", ".join(f'"{name}": 1' for name in names) + "}") == wanted, names
+
+
+def test_an_object_may_have_more_optional_properties_than_a_rule_has_bits():
+    names = [f"p{index}" for index in range(200)]
+    form = form_of(record(["p70"], **dict.fromkeys(names, WHOLE)))
+    assert acceptor(form.lark)(spelt(dict.fromkeys(reversed(names), 1)))
+    assert not form.exact
+    assert "twice: p199" in form.violation('{"p70": 1, "p199": 1, "p199": 2}')
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"type": "number", "minimum": 0, "maximum": 2}, "1.5e-7"),
+        ({"type": "number", "multipleOf": 0.01}, "0.07"),
+        (TEXT | {"maxLength": 3}, r'"\u00e9\/\ud83c\udf0d"'),
+        (TEXT | {"format": "duration"}, '"PT1H0.5S"'),
+    ],
+)
+def test_a_value_may_be_spelt_as_the_model_likes(schema, text):
+    form = form_of(schema)
+    assert acceptor(form.lark)(text)
+    assert form.violation(text) is None
+
+
+@pytest.mark.parametrize(
+    ("keyword", "schema", "valid", "invalid"),
+    [
+        ("uniqueItems", array(TEXT, uniqueItems=True), ["a", "b"], ["a", "a"]),
+        ("contains", array(WHOLE, contains={"const": 7}), [1, 7], [1]),
+        ("maxContains", array(WHOLE, contains={"const": 7}, maxContains=1), [1, 7], [7, 7]),
+        ("not", TEXT | {"not": {"pattern": "x"}}, "a", "x"),
+        ("oneOf", {"oneOf": [WHOLE, {"minimum": 2}]}, 1, 2),
+        ("required", record(a=WHOLE, b=WHOLE) | {"if": record("a"), "then": record("b")}, {"b": 1}, {"a": 1}),
+        ("pattern", TEXT | {"pattern": "^(?!a)"}, "b", "a"),
+        ("pattern", TEXT | {"pattern": r"^(.)\1$"}, "aa", "ab"),
+        ("maximum", WHOLE | {"maximum": 2**63 - 1}, 2**63 - 1, 2**63),
+        ("format", TEXT | {"format": "date"}, "2024-02-29", "2023-02-29"),
+        ("minProperties", {"type": "object", "minProperties": 2}, {"a": 1, "b": 1}, {"a": 1}),
+        ("type", {"patternProperties": {"^x": WHOLE}, "additionalProperties": TEXT}, {"x": 1, "y": ""}, {"x": ""}),
+    ],
+)
+def test_what_the_grammar_leaves_open_is_validated_and_named(keyword, schema, valid, invalid):
+    form = form_of(record("v", v=schema))
+    assert acceptor(form.lark)(spelt({"v": valid}))
+    assert form.violation(spelt({"v": valid})) is None
+    assert not form.exact
+    assert f"breaks {keyword} at $.v" in form.violation(spelt({"v": invalid}))
 
 
 def random_schema(draw, depth):
     def inner():
         return random_schema(draw, depth - 1)
 
-    leaves = [TEXT, WHOLE, {"type": "boolean"}, {"enum": ["a", "b", 1]}, {"const": True}, {"minimum": 5}, {}]
+    def an_object():
+        return record(draw.sample("abc", draw.randint(0, 2)), **{name: inner() for name in draw.sample("abc", 2)})
+
+    def bounded():
+        ends = sorted(draw.choices([-100, -2.25, -1, 0, 0.05, 0.5, 7, 19.99, 255, 2**63], k=2))
+        keywords = [draw.choice(["minimum", "exclusiveMinimum"]), draw.choice(["maximum", "exclusiveMaximum", "title"])]
+        return {"type": draw.choice(["number", "integer"]), **dict(zip(keywords, ends, strict=True))}
+
     if not depth:
-        return draw.choice([*leaves, {"required": ["a"]}, {"maxLength": 1}])
+        leaves = [TEXT, WHOLE, {"type": ["boolean", "null"]}, {"enum": ["a", "b", 1]}, {"const": True}, {}]
+        leaves += [bounded(), bounded(), {"maxLength": 1}, TEXT | {"pattern": r"^[a-c]\d?"}]
+        return draw.choice([*leaves, TEXT | {"format": draw.choice(["uuid", "time", "ipv4", "email", "uri"])}])
     makers = [
-        lambda: record(draw.sample("ab", draw.randint(0, 2)), a=inner(), b=inner()),
-        lambda: {"type": "array", "items": inner(), "uniqueItems": draw.random() < 0.5},
+        an_object,
+        lambda: an_object() | {"additionalProperties": draw.choice([True, False, inner()])},
+        lambda: an_object() | {"patternProperties": {"^[ax]$": inner()}},
+        lambda: an_object() | {draw.choice(["minProperties", "maxProperties"]): draw.randint(1, 2)},
+        lambda: an_object() | {"dependentRequired": {"a": ["b"]}},
+        lambda: array(inner(), uniqueItems=draw.random() < 0.5, **{draw.choice(["minItems", "maxItems"]): 2}),
+        lambda: array(inner(), prefixItems=[inner(), inner()], minItems=draw.randint(0, 3)),
+        lambda: array(inner(), contains=inner()),
         lambda: {draw.choice(["oneOf", "anyOf", "allOf"]): [inner(), inner()]},
         lambda: inner() | {"not": inner()},
         lambda: inner() | {"if": inner(), "then": inner(), "else": inner()},
-        lambda: inner() | {draw.choice(["minProperties", "maxProperties"]): draw.randint(1, 2)},
-        lambda: inner() | {"dependentRequired": {"a": ["b"]}},
     ]
     return draw.choice(makers)()
 
 
-def test_random_schemas_are_refused_or_enforced(vocabulary):
-    checked = 0
-    for seed in range(100):
-        schema = random_schema(random.Random(seed), 2 + seed % 2)
+def test_random_schemas_lose_no_value_and_let_no_invalid_one_through():
+    allowed = exact = caught = 0
+    for seed in range(200):
+        draw = random.Random(seed)
+        schema = random_schema(draw, 1 + seed % 3)
+        values = Values(schema, draw).valid(8)
         try:
-            grammar, _ = compiled(vocabulary, schema)
+            form = form_of(schema)
         except unmask.RequestError:
+            assert not values, schema
             continue
-        for value in samples(vocabulary, grammar, 6):
-            assert jsonschema.Draft202012Validator(schema).is_valid(value), (schema, value)
-            checked += 1
-    assert checked > 200
+        accepts = acceptor(form.lark)
+        assert [value for value in values if not accepts(spelt(value))] == [], schema
+        allowed += len(values)
+        for text in walks(form, 3):
+            valid = is_valid(schema, json.loads(text))
+            assert valid or not form.exact, (schema, text)
+            assert valid or form.violation(text), (schema, text)
+            exact += form.exact
+            caught += not valid
+    assert min(allowed / 10, exact, caught) > 30
 
 
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
 
-DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(22)} | {"d22": record(a=TEXT)}
+def chain(length, link):
+    links = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(length)}
+    return {"$ref": "#/$defs/d0", "$defs": links | {f"d{length}": TEXT}}
 
 
 @pytest.mark.parametrize(
     ("schema", "named"),
     [
-        ({"$ref": "http://127.0.0.1:9/schema.json"}, "nothing is fetched"),
+        ({"$ref": "elsewhere.json"}, "nothing is fetched"),
         ({"$ref": "#/$defs/missing"}, r"\$ref"),
-        ({"$ref": "#"}, "nested|enforced"),
-        (record(a={"type": "string", "pattern": "^(?=a)"}), "pattern"),
-        (record(a={"type": "array", "uniqueItems": True, "minItems": 2}), "uniqueItems"),
-        (record(a={"type": "string", "not": {"pattern": "x"}}), "not"),
-        ({"type": "dict"}, "unknown type dict"),
+        ({"type": "dict"}, "malformed type, 'dict'"),
         ({"properties": []}, "malformed properties"),
         ({"required": [{}]}, "malformed required"),
-        ({"type": "string", "minLength": 2, "maxLength": 1}, "cannot be enforced"),
-        (nested(100), "nested"),
-        ({"$ref": "#/$defs/d0", "$defs": DOUBLING}, "too long"),
-        ({"description": "a" * 300_000}, "larger"),
+        ({"pattern": "(a"}, "malformed pattern"),
+        ({"pattern": "((a{1000}){1000}){1000}"}, "malformed pattern"),
+        (TEXT | {"minLength": 2, "maxLength": 1}, "allows no value"),
+        (nested(100), "48 deep"),
+        ({"description": "a" * 600_000}, "512 kB"),
+        (record(**{f"p{n}": {} for n in range(5001)}), "5,000 properties"),
     ],
 )
-def test_what_cannot_be_enforced_is_refused_by_name(schema, named, vocabulary):
+def test_a_bad_schema_is_refused_by_name(schema, named):
     with pytest.raises(unmask.RequestError, match=named):
-        compiled(vocabulary, schema)
+        form_of(schema)
+
+
+def test_a_long_chain_of_references_does_not_overflow_the_stack():
+    schema = chain(2000, lambda following: record(a=following))
+    assert acceptor(form_of(schema).lark)('{"a": {"a": {}}}')
+    # Read from its end first, each link is shallow; llguidance would begin at the required one.
+    links = {f"p{n}": {"$ref": f"#/$defs/d{n}"} for n in reversed(range(2000))}
+    with pytest.raises(unmask.RequestError, match="nested too deeply"):
+        form_of(record(["p0"], **links) | {"$defs": schema["$defs"]})
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"pattern": "^(a|aa)+$"}, "a" * 80 + "b"),
+        ({"patternProperties": {"^(a|aa)+$": TEXT}, "unevaluatedProperties": False}, {"a" * 80 + "b": 1}),
+        (chain(40, lambda following: {"allOf": [following, following]}), ""),
+        ({"$ref": "#"}, 1),
+    ],
+)
+def test_no_schema_stalls_validation(schema, value, monkeypatch):
+    form = form_of(schema)
+    monkeypatch.setattr(limits, "MAX_SECONDS", 0.05)
+    assert "could not be validated" in form.violation(spelt(value))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -12,7 +12,9 @@ import unmask
 from tests.support import tiny
 from tests.support.scripted import calls_of, speak, tool, with_template
 from unmask.constraints.call_formats import own_format
+from unmask.constraints.tools import Tools
 from unmask.model import Model
+from unmask.request import Settings, parse
 from unmask.text.tool_calls import CallParser
 
 WEATHER = tool("weather", ["city"], city={"type": "string"}, unit={"type": "string", "enum": ["C", "F"]})
@@ -45,10 +47,10 @@ BARE = (
 )
 FORMATS = {
     "default": (tiny.TEMPLATE, [], []),
-    "hermes": (template(HERMES), [], ["<tool_call>", "</tool_call>"]),
+    "hermes": (template(HERMES), [], ["<code>", "<tool_call>", "</tool_call>"]),
     "xml": (template(XML), ["<tool_call>", "</tool_call>"], []),
     "fenced": (template(FENCED), ["<|tool_call>", "<tool_call|>", '<|"|>'], []),
-    "bare": (template(BARE), [], []),
+    "bare": (template(BARE), ["<|python_tag|>"], []),
 }
 
 
@@ -100,6 +102,62 @@ def test_a_forced_call_is_a_declared_one_whatever_the_model_wants(name, folders,
         jsonschema.validate(arguments, {"pick": small, "ping": tool("ping")}[called]["function"]["parameters"])
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_optional_arguments_come_in_any_order(name, folders, open_runtime):
+    runtime = open_runtime(folders[name])
+    read = tool("read", ["path"], path={"type": "string"}, end={"type": "integer"}, start={"type": "integer"})
+    for keys in (["path", "start", "end"], ["start", "path"]):
+        calls = [("read", {key: "notes" if key == "path" else len(key) for key in keys})]
+        speak(runtime, written(runtime, name, calls))
+        assert calls_of(Model(runtime).chat("?", tools=[read, read], temperature=0)) == calls
+
+
+@pytest.mark.parametrize(
+    ("parameters", "valid", "invalid", "keyword"),
+    [
+        ({"properties": {"x": {"type": "string", "pattern": "^(?!a)"}}}, {"x": "b"}, {"x": "a"}, "pattern"),
+        ({"properties": {"x": {"type": "float"}}, "required": None}, {"x": 1.5}, {"x": ""}, "type"),
+        ({"properties": {"x": {"$ref": "#/missing"}}, "required": ["x"]}, {"x": [1]}, {}, "required"),
+        ({"type": "dict", "properties": {"x": {"type": "any", "pattern": "("}, "y": None}}, {"x": 1}, [], "type"),
+        ({"type": "object"}, {"any": "thing"}, [], "type"),
+        ({"type": "object", "properties": {}}, {}, {"x": 1}, "additionalProperties"),
+    ],
+)
+@pytest.mark.parametrize("name", ["hermes", "xml"])
+def test_a_flawed_schema_is_enforced_as_far_as_it_goes(
+    name, parameters, valid, invalid, keyword, folders, open_runtime
+):
+    declared = [{"function": {"name": "f", "parameters": parameters}}]
+    tools = Tools(parse(Settings, {"tools": declared}))
+    assert tools.violation("f", json.dumps(valid)) is None
+    assert tools.violation("f", json.dumps(invalid)).startswith(f"The call to f breaks {keyword}")
+
+    runtime = open_runtime(folders[name])
+    fits = tools.fit(own_format(runtime.tokenizer))
+    if name == "hermes" or not fits or "pattern" not in keyword:  # such a string is written as JSON
+        speak(runtime, written(runtime, name if fits else "default", [("f", valid)]))
+        assert calls_of(Model(runtime).chat("?", tools=declared, temperature=0)) == [("f", valid)]
+
+
+def test_without_a_tag_only_a_functions_name_makes_json_a_call(folders, open_runtime):
+    runtime = open_runtime(folders["bare"])
+    speak(runtime, prose := '{"name": "weatherman", "age": 3} is JSON.')
+    reply = Model(runtime).chat("?", tools=TOOLS, temperature=0)
+    assert (reply.text, reply.tool_calls) == (prose, [])
+    for settings in ({}, {"tool_choice": "required"}, {"response_format": {"type": "json_object"}}):
+        speak(runtime, "<|python_tag|>" + written(runtime, "bare", CALLS[:1]))
+        reply = Model(runtime).chat("?", tools=TOOLS, temperature=0, **settings)
+        assert (reply.text, calls_of(reply)) == ("", CALLS[:1])
+
+
+def test_a_token_of_markup_is_text(folders, open_runtime):
+    runtime = open_runtime(folders["hermes"])
+    calls = [("weather", {"city": "<code>"})]
+    speak(runtime, "Use <code>.\n" + written(runtime, "hermes", calls))
+    reply = Model(runtime).chat("?", tools=TOOLS, temperature=0)
+    assert (reply.text, calls_of(reply)) == ("Use <code>.", calls)
+
+
 def test_without_a_call_the_prose_is_whole_and_none_allows_none(folders, open_runtime):
     runtime = open_runtime(folders["default"])
     speak(runtime, "a <tool_ \n")
@@ -138,7 +196,7 @@ def test_earlier_calls_and_results_reach_the_model_as_text(name, folders, open_r
 @pytest.mark.parametrize(
     "parameters",
     [
-        {"properties": {"city": {"type": "string"}}, "anyOf": [{"required": ["city"]}]},
+        {"properties": {"city": {"type": "string"}}, "anyOf": [{"required": ["city"]}, {"required": ["zip"]}]},
         {"additionalProperties": True},
         {"required": ["city"]},
     ],
@@ -177,9 +235,7 @@ def test_the_parser_does_not_care_where_the_text_is_cut(name, folders, open_runt
 @pytest.mark.parametrize(
     ("param", "settings"),
     [
-        ("tools", {"tools": [ADD, ADD]}),
-        ("tools", {"tools": [tool("two words")]}),
-        ("tools", {"tools": [tool("a", x={"type": "dict"})]}),
+        ("tools", {"tools": [tool(f"t{n}", **{f"p{k}": {} for k in range(2000)}) for n in range(3)]}),
         ("tool_choice", {"tool_choice": "required"}),
         ("tool_choice", {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "other"}}}),
         ("structured_outputs", {"tools": TOOLS, "structured_outputs": {"regex": "a"}}),

@@ -2,11 +2,20 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from unmask.constraints.schemas import enforceable
+from llguidance import gbnf_to_lark, regex_to_lark
+
+from unmask.constraints.grammar import Grammar, Vocabulary, follows
+from unmask.constraints.lark import Rules, literal
+from unmask.constraints.schemas import validation
+from unmask.constraints.schemas.compiler import SchemaCompiler
+from unmask.constraints.schemas.document import Document
+from unmask.constraints.schemas.limits import SchemaBudget, blaming
 from unmask.errors import RequestError
 from unmask.request import Json, Settings
+
+MAX_RULES_AND_GROUPS = 2000  # in a user's grammar, which llguidance compiles on its stack
 
 _REMINDER = "Write only the data, briefly. Do not repeat the schema."  # or a small model copies it
 _FOR_TOOLS = re.compile(r"\$schema|\$id|\$comment|markdownDescription|x-.*")
@@ -17,44 +26,57 @@ class Format:
     param: str
     lark: str  # a whole grammar
     instruction: str = ""  # tells a chat model what is wanted
-    is_json: bool = False
-    warning: str | None = None
+    schema: Document | None = None  # if the answer is JSON
+    exact: bool = True  # the grammar allows only valid answers
+
+    def grammar(self, vocabulary: Vocabulary) -> Grammar:
+        return Grammar(vocabulary, self.lark, self.param, holds_json=self.schema is not None)
+
+    def violation(self, text: str) -> str | None:
+        """What is wrong with a finished answer, in a sentence that names the keyword."""
+        return validation.violation(self.schema, text, "The answer") if self.schema else None
 
 
 def format_of(settings: Settings) -> Format | None:
-    asked, response, param = settings.structured_outputs, settings.response_format, "structured_outputs"
+    asked = settings.structured_outputs
+    response = settings.response_format
     given = [name for name in asked.model_fields_set if getattr(asked, name) is not False]
-    if response and response.type != "text":
-        given.append(param := "response_format")
-    if len(given) > 1:
+    param = "response_format" if response else "structured_outputs"
+    if len(given) + bool(response) > 1:
         raise RequestError("The answer can have only one format; leave the others out.", param)
 
-    if response and response.type == "json_schema" and response.json_schema:
-        return _json_format(param, response.json_schema.body, response.json_schema.description)
+    if response and response.json_schema:
+        return json_format(response.json_schema.body, param, response.json_schema.description)
     if asked.json_schema is not None:
-        return _json_format(param, asked.json_schema)
-    if asked.json_object or (response and response.type == "json_object"):
-        return Format(param, f"start: {json_rule({'type': 'object'})}", "Answer with a JSON object.", is_json=True)
+        return json_format(asked.json_schema, param)
+    if asked.json_object or response:
+        return replace(json_format({"type": "object"}, param), instruction="Answer with a JSON object.")
     if asked.regex is not None:
-        from llguidance import regex_to_lark
-
         return Format(param, f"start: /{regex_to_lark(asked.regex, 'dw') or '.{0}'}/")
     if asked.choice:
         return Format(param, f"start: CHOICE\nCHOICE: {' | '.join(map(literal, asked.choice))}")
     return None if asked.grammar is None else Format(param, _lark_of(asked.grammar, param))
 
 
-def literal(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def json_format(schema: Json, param: str, description: str = "") -> Format:
+    rules = Rules()
+    budget = SchemaBudget()
+    with blaming(f"The schema in {param}", param):
+        document = Document(schema, budget)
+        compiler = SchemaCompiler(document, rules, budget)
+        lark = rules.source(compiler.whole())
+        opening = f"Answer with JSON that follows this schema. {description}".strip()
+        return Format(param, lark, f"{opening}\n{_shown(schema)}\n\n{_REMINDER}", document, compiler.exact)
 
 
-def json_rule(schema: Json) -> str:
-    """One fixed spacing leaves a model no white space to wander in, and lets the grammar write the punctuation."""
-    spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    return f"%json {json.dumps(schema | {'x-guidance': spacing})}"
+def grammar_violation(grammar: str, text: str) -> str | None:
+    """For the input of a custom tool, which is written inside a JSON string, where no grammar of its own can reach."""
+    return (
+        None if follows(_lark_of(grammar, "tools"), text, "tools") else "The input does not follow the tool's grammar."
+    )
 
 
-def shown(schema: Json) -> str:
+def _shown(schema: Json) -> str:
     """For the model to read, without what only validators and editors need: every token of it costs time."""
 
     def trimmed(pairs: list[tuple[str, object]]) -> Json:
@@ -63,20 +85,13 @@ def shown(schema: Json) -> str:
     return json.dumps(json.loads(json.dumps(schema), object_pairs_hook=trimmed), ensure_ascii=False)
 
 
-def _json_format(param: str, schema: Json, description: str = "") -> Format:
-    [(narrowed, warning)] = enforceable([schema], param)
-    instruction = (
-        f"Answer with JSON that follows this schema. {description}".strip() + f"\n{shown(schema)}\n\n{_REMINDER}"
-    )
-    return Format(param, f"start: {json_rule(narrowed)}", instruction, is_json=True, warning=warning)
-
-
 def _lark_of(grammar: str, param: str) -> str:
     """Lark as it is, and GBNF translated."""
-    from llguidance import gbnf_to_lark
-
+    rules = sum(":" in line for line in grammar.splitlines())
+    if rules + grammar.count("(") + grammar.count("[") > MAX_RULES_AND_GROUPS:
+        raise RequestError(f"The grammar passes the limit of {MAX_RULES_AND_GROUPS:,} rules and brackets.", param)
     try:
         lark: str = gbnf_to_lark.any_to_lark(grammar)
     except Exception as error:  # the translator raises nothing narrower
-        raise RequestError(f"The grammar is neither Lark nor GBNF ({error!s:.200}); correct it.", param) from None
+        raise RequestError(f"The grammar is neither Lark nor GBNF: {error!s:.200}.", param) from None
     return lark

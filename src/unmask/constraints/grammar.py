@@ -1,25 +1,30 @@
 """Grammars, compiled and matched by llguidance."""
 
 import functools
+import json
 import re
 import threading
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
 from unmask.backends.interface import LogitsRequest
-from unmask.constraints.repetition import Punctuation, Rambling
+from unmask.cancellation import check_cancelled
 from unmask.decoding.constraint import FINISHED, Constraint
 from unmask.errors import RequestError, UnmaskError
 from unmask.loading.tokenizer import Tokenizer
 
-if TYPE_CHECKING:
-    from llguidance import LLMatcher, LLTokenizer
+MAX_GRAMMAR_CHARACTERS = 2 << 20
 
-MAX_GRAMMAR_CHARACTERS = 1 << 20
+_LIMITS = LLParserLimits(
+    verbose_errors=False, max_items_in_row=20_000, step_max_items=200_000, step_lexer_fuel=1_000_000
+)
+_MARKUP = re.compile(r"</?(?!think>)[a-z][a-z0-9]{0,9}>")
+_AGAINST = -100.0
 
 
 class Vocabulary:
@@ -32,14 +37,12 @@ class Vocabulary:
         self._trie: LLTokenizer | None = None
 
     @property
-    def trie(self) -> "LLTokenizer":
-        from llguidance import LLTokenizer
-
+    def trie(self) -> LLTokenizer:
         with self._lock:
             if self._trie is None:
                 try:
                     ends = sorted(self.tokenizer.end_tokens) or None
-                    self._trie = LLTokenizer(self.tokenizer.to_json(), self.size, ends)
+                    self._trie = LLTokenizer(_with_markup_as_text(self.tokenizer), self.size, ends)
                 except ValueError as error:
                     message = f"This model's tokenizer cannot be read as bytes ({error}); ask for plain text."
                     raise RequestError(message) from None
@@ -49,29 +52,46 @@ class Vocabulary:
         return self.trie.decode_bytes([token])
 
     @functools.cached_property
-    def punctuation(self) -> Punctuation:
-        return Punctuation.of([self.bytes_of(token) for token in range(self.size)])
+    def braces(self) -> "Braces | None":
+        spelt = {self.bytes_of(token): token for token in range(self.size)}
+        bare = {spelt[own]: spelt[own + b'"'] for own in (b"{", b" {") if own in spelt and own + b'"' in spelt}
+        return Braces(bare, spelt[b"}"]) if bare and b"}" in spelt else None
+
+
+@dataclass(frozen=True)
+class Braces:
+    """A model writes a bare `{` when a new line is to follow. Denied that, it loses its way; `{"` it knows.
+
+    So where an object opens it is led to the other spelling of the same text.
+    """
+
+    with_quote: Mapping[int, int]  # for each bare token
+    closing: int
+
+    def bias(self, allowed: NDArray[np.bool_]) -> dict[int, float] | None:
+        if allowed[self.closing]:  # within a string, or prose
+            return None
+        return {bare: _AGAINST for bare, other in self.with_quote.items() if allowed[other]} or None
 
 
 class Grammar:
     """A grammar that has compiled. llguidance bounds that work, and does it without the GIL."""
 
-    def __init__(self, vocabulary: Vocabulary, source: str, param: str, json_after: str | None = None) -> None:
-        """From the first `json_after` in the text on, it is JSON, and is kept from rambling."""
-        from llguidance import LLMatcher, LLParserLimits
-
+    def __init__(self, vocabulary: Vocabulary, source: str, param: str, *, holds_json: bool = False) -> None:
         if len(source) > MAX_GRAMMAR_CHARACTERS:
             raise RequestError(f"{param} makes a grammar of over {MAX_GRAMMAR_CHARACTERS >> 20} MB; shorten it.", param)
         self._vocabulary = vocabulary
-        self._rambling = None if json_after is None else Rambling(vocabulary.punctuation, json_after.encode())
-        limits = LLParserLimits(verbose_errors=False, max_items_in_row=10_000)
-        self._matcher = LLMatcher(vocabulary.trie, source, log_level=0, limits=limits)
-        self._matcher.compute_bitmask()
-        if self._matcher.is_error():
-            raise RequestError(f"{param} cannot be enforced ({_reason(self._matcher)}); change it.", param)
+        self._braces = vocabulary.braces if holds_json else None
+        self._matcher = _compiled(vocabulary.trie, source, param)
 
     def constraint(self, end_tokens: Collection[int]) -> Constraint:
-        return _Parsed(self._vocabulary, end_tokens, self._matcher, None, self._rambling)
+        return _Parsed(self._vocabulary, end_tokens, self._matcher, None, self._braces)
+
+
+def follows(source: str, text: str, param: str) -> bool:
+    """Whether the whole of `text` is in the grammar, whatever the model."""
+    matcher = _compiled(_bytewise(), source, param)
+    return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
 
 
 class _Parsed(Constraint):
@@ -85,13 +105,15 @@ class _Parsed(Constraint):
         self,
         vocabulary: Vocabulary,
         end_tokens: Collection[int],
-        before: "LLMatcher",
+        before: LLMatcher,
         token: int | None,
-        rambling: Rambling | None,
+        braces: Braces | None,
     ) -> None:
         super().__init__(end_tokens)
         self._vocabulary = vocabulary
-        self._before, self._token, self._rambling_before = before, token, rambling
+        self._before = before
+        self._token = token
+        self._braces = braces
         self._next = WeakValueDictionary[int, Constraint]()  # so that settling a drafted token finds its mask made
 
     def allows(self, token: int) -> bool:
@@ -100,17 +122,17 @@ class _Parsed(Constraint):
     def after(self, token: int) -> Constraint:
         if token in self.end_tokens:
             return FINISHED
-        following = _Parsed(self._vocabulary, self.end_tokens, self._matcher, token, self._rambling)
+        following = _Parsed(self._vocabulary, self.end_tokens, self._matcher, token, self._braces)
         return self._next.setdefault(token, following)
 
     def forced(self) -> int | None:
         return self._only
 
     def apply(self, wanted: LogitsRequest) -> LogitsRequest:
-        return wanted._replace(allowed=self._mask, bias=self._rambling.bias() if self._rambling else None)
+        return wanted._replace(allowed=self._mask, bias=self._braces.bias(self._mask) if self._braces else None)
 
     @functools.cached_property
-    def _matcher(self) -> "LLMatcher":
+    def _matcher(self) -> LLMatcher:
         matcher = self._before.deep_copy()
         if self._token is not None:
             matcher.consume_token(self._token)
@@ -132,18 +154,39 @@ class _Parsed(Constraint):
         allowed: Sequence[int] = np.flatnonzero(self._mask).tolist()
         return allowed[0] if len(allowed) == 1 or all(token in self.end_tokens for token in allowed) else None
 
-    @functools.cached_property
-    def _rambling(self) -> Rambling | None:
-        if self._token is None or self._rambling_before is None:
-            return self._rambling_before
-        return self._rambling_before.after(self._vocabulary.bytes_of(self._token))
+
+def _compiled(trie: LLTokenizer, source: str, param: str) -> LLMatcher:
+    check_cancelled()
+    matcher = LLMatcher(trie, source, log_level=0, limits=_LIMITS)
+    matcher.compute_bitmask()
+    if matcher.is_error():
+        raise RequestError(f"{param} cannot be enforced: {_reason(matcher)}.", param)
+    return matcher
 
 
-def _mask_of(matcher: "LLMatcher", size: int) -> NDArray[np.bool_]:
+@functools.cache
+def _bytewise() -> LLTokenizer:
+    return LLTokenizer("byte")
+
+
+def _with_markup_as_text(tokenizer: Tokenizer) -> str:
+    """llguidance takes any added token in angle brackets for a control token, and would bar `<code>` from all text."""
+    added = {own: token for own, token in tokenizer.added.items() if token not in tokenizer.control_tokens}
+    markup = set(filter(_MARKUP.fullmatch, added))
+    if not markup:
+        return tokenizer.to_json()
+    described = json.loads(tokenizer.to_json())
+    if isinstance(vocabulary := described["model"]["vocab"], dict):
+        vocabulary.update(tokenizer.added)  # so that each keeps its id
+    described["added_tokens"] = [token for token in described["added_tokens"] if token["content"] not in markup]
+    return json.dumps(described)
+
+
+def _mask_of(matcher: LLMatcher, size: int) -> NDArray[np.bool_]:
     return np.unpackbits(np.frombuffer(matcher.compute_bitmask(), np.uint8), count=size, bitorder="little").view(bool)
 
 
-def _reason(matcher: "LLMatcher") -> str:
+def _reason(matcher: LLMatcher) -> str:
     lines = [line.strip() for line in matcher.get_error().splitlines()]
     telling = [line for line in lines if line.startswith("error:")] or lines
     return re.sub(r"^at \d+\(\d+\): |^error: ", "", telling[0])[:200]

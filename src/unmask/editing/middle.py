@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import TypeGuard
 
-from unmask.constraints.formats import format_of, literal
+from unmask.constraints.formats import format_of
 from unmask.constraints.grammar import Grammar
+from unmask.constraints.lark import literal
 from unmask.editing import defaults
 from unmask.editing.context import DROPPED, MAX_CONTEXT, nearest, newline_of, opening, question, unix
 from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of

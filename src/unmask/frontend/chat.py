@@ -56,8 +56,7 @@ def encode_chat(runtime: Runtime, request: ChatRequest) -> GenerationRequest:
 
     if calls and tools.functions:
         grammar, calls = tools.grammar(runtime.vocabulary, with_marks(calls, runtime.vocabulary), form)
-        warnings = [*tools.warnings, form.warning] if form and form.warning else tools.warnings
-        rules = OutputRules(grammar, strict=form is not None, calls=calls, warnings=warnings)
+        rules = OutputRules(grammar, strict=form is not None, calls=calls)
     else:
         rules = OutputRules.of(runtime.vocabulary, form)
 

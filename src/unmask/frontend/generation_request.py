@@ -26,8 +26,7 @@ class OutputRules:
     def of(cls, vocabulary: Vocabulary, form: Format | None) -> "OutputRules":
         if form is None:
             return cls()
-        grammar = Grammar(vocabulary, form.lark, form.param, "" if form.is_json else None)
-        return cls(grammar, strict=True, warnings=[form.warning] if form.warning else [])
+        return cls(form.grammar(vocabulary), strict=True)
 
 
 @dataclass(frozen=True)

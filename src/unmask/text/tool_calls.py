@@ -37,6 +37,7 @@ class CallFormat:
     keyed: Keyed | None = None
     marks: Mapping[int, str] = field(default_factory=dict)
     quoted: Collection[tuple[str, str]] = ()  # the keyed arguments that are plain text, by function and key
+    triggers: tuple[str, ...] = ()  # in place of `trigger`, where that alone could be prose: each starts with `opening`
 
 
 class CallPiece(NamedTuple):
@@ -76,11 +77,13 @@ class CallParser:
 
     def _take_prose(self) -> str:
         """White space is held back too, since that before a call belongs to the call."""
-        text, trigger = self._held, self._form.trigger
-        if (at := text.find(trigger)) >= 0:
+        text = self._held
+        triggers = self._form.triggers or (self._form.trigger,)
+        if found := [text.find(trigger) for trigger in triggers if trigger in text]:
+            at = min(found)
             self._held, self._lead = text[at:], self._form.opening
             return self._unmarked(text[:at].rstrip())
-        prose = text[: start_of_partial(text, trigger)].rstrip()
+        prose = text[: min(start_of_partial(text, trigger) for trigger in triggers)].rstrip()
         self._held = text[len(prose) :]
         return self._unmarked(prose)
 

@@ -1,5 +1,5 @@
-"""Rewrites a JSON schema into the keywords that llguidance enforces, allowing nothing that the original forbids."""
+"""JSON schemas, under one rule: the grammar never bars a value that the schema allows.
 
-from unmask.constraints.schemas.narrowing import enforceable
-
-__all__ = ["enforceable"]
+Where a grammar cannot be exact it is looser, and the finished value is validated. `document` reads a schema, `branches`
+takes its logic apart, `compiler` writes the grammar with `scalars` and `members`, and `validation` has the last word.
+"""
