@@ -17,6 +17,7 @@ from unmask.storage import Floats, TensorFile, write_tensors
 
 FORMAT_VERSION = "1"
 _FORMAT = "unmask-training-text"
+SHARDS = f"{'[0-9]' * 8}-{'[0-9a-f]' * 8}.safetensors"  # the pattern of their names
 _SHORTLIST = 4096
 _STORED = ("tokens", "likeliest", "chances", "states")  # the format's names for an answer's arrays
 
@@ -46,9 +47,11 @@ class Corpus:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._answers: list[_Entry] = []
-        self.answer_tokens = self.prompts_used = self.bytes = 0
+        self.answer_tokens = 0
+        self.prompts_used = 0
+        self.bytes = 0
         self.seconds = 0.0
-        for path in sorted(folder.glob("*.safetensors")):
+        for path in sorted(folder.glob(SHARDS)):
             self._add(path)
 
     def __len__(self) -> int:
@@ -90,11 +93,12 @@ class Corpus:
         self._add(path)
 
     def _add(self, path: Path) -> None:
-        shard = TensorFile(path, "delete the run's folder and start again")
+        shard = TensorFile(path, "delete it, and the run goes on without its answers")
         if (shard.metadata.get("format"), shard.metadata.get("version")) != (_FORMAT, FORMAT_VERSION):
             raise UnmaskError(f"{path} is not training text that this version of unmask can read; upgrade unmask.")
         for place in range(int(shard.metadata["answers"])):
-            tokens, answer_length = shard.read(f"{place}.tokens"), shard.shape(f"{place}.likeliest")[0]
+            tokens = shard.read(f"{place}.tokens")
+            answer_length = shard.shape(f"{place}.likeliest")[0]
             entry = _Entry(zlib.crc32(tokens.data), shard, place, len(tokens) - answer_length)
             bisect.insort(self._answers, entry, key=lambda entry: entry.checksum)
             self.answer_tokens += answer_length

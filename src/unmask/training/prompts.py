@@ -34,7 +34,8 @@ def read_prompts(path: Path) -> list[str]:
         source_of = {line: "" for line, _ in lines}
     if len(source_of) < 2:
         raise UnmaskError(f"{path} holds only one prompt, which would be held out; add more.")
-    sizes, shuffle = Counter(source_of.values()), random.Random(0)
+    sizes = Counter(source_of.values())
+    shuffle = random.Random(0)
     return sorted(source_of, key=lambda prompt: shuffle.random() * sizes[source_of[prompt]] ** 0.5)
 
 
@@ -82,10 +83,11 @@ def _turns(line: str, place: str) -> list[Turn]:
         raise UnmaskError(f"{place} has no list of messages; {remedy}.")
     messages = []
     for number, fields in enumerate(map(_fields, listed), 1):
-        role, content = str(fields.get("role")).strip().lower(), fields.get("content")
+        role = str(fields.get("role")).strip().lower()
+        content = fields.get("content")
         if role not in _ROLES or not isinstance(content, str):
             problem = f"message {number} lacks a text as its content, or a role that is {', '.join(_ROLES)}"
-            raise UnmaskError(f"{place} is malformed: {problem}; correct it.")
+            raise UnmaskError(f"{place} is malformed: {problem}.")
         messages.append({"role": role, "content": _encodable(content[:_MAX_CHARACTERS])})
     turns = [
         Turn(place, messages[max(0, index - _MAX_MESSAGES) : index], message["content"])

@@ -1,6 +1,8 @@
 """A numbered supply of encoded prompts. The first few are held out, to judge the result."""
 
 import functools
+import hashlib
+import json
 import math
 import uuid
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from unmask.backends.interface import Sampling
 from unmask.errors import RequestError, UnmaskError
 from unmask.frontend.runtime import Runtime
 from unmask.model import Model
+from unmask.training.corpus import Corpus
 from unmask.training.prompts import Turn
 
 _HELD_OUT = 32
@@ -17,6 +20,8 @@ _MAX_TOKENS = 192  # of a prompt's own text: reading more teaches nothing about 
 _INVENTED_AT_ONCE = 16
 _INVENTED_TOKENS = 80
 _TEMPERATURE = 0.75
+_SAMPLED_QUESTIONS = 8
+_TELLING_CHARACTERS = 60
 
 # Left to itself, a model asks the same few things. These make it start in different places.
 _OPENINGS = (
@@ -41,33 +46,61 @@ class Questions:
         self._invented = functools.lru_cache(maxsize=2)(self._invent)
         self.supply = len(prompts) - self._held_out if prompts and isinstance(prompts[0], Turn) else math.inf
 
+    @property
+    def digest(self) -> str:
+        """Of the user's text, whatever its file is called and however that is saved."""
+        texts = [(own.context, own.answer) if isinstance(own, Turn) else own for own in self._prompts or ()]
+        return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
+
+    def were_asked_in(self, corpus: Corpus, first: int) -> bool:
+        """For text that was stored without a digest. It may lack some of the questions, whose answers looped."""
+        stored = [self._runtime.tokenizer.decode(corpus[index].tokens.tolist()) for index in range(len(corpus))]
+        numbers = range(first, min(first + _SAMPLED_QUESTIONS, first + corpus.prompts_used))
+        phrases = [self._phrase(self._index_of(number)) for number in numbers]
+        found = sum(any(phrase in text for text in stored) for phrase in phrases)
+        return 2 * found >= len(phrases)
+
     def held_out(self) -> range:
         return range(self._held_out)
 
     def for_training(self, number: int) -> Question:
         """Half are answered greedily, but only once: a second time the answer would be the same."""
-        laps, index = divmod(number, len(self._prompts) - self._held_out) if self._prompts else (0, number)
-        prompt = self.encoded(self._held_out + index)
-        if self._prompts and isinstance(turn := self._prompts[self._held_out + index], Turn):
-            return Question(prompt, answer=self._answer(turn))
-        return Question(prompt, Sampling(_TEMPERATURE if laps or number % 2 == 0 else 0, seed=number + 1))
+        index = self._index_of(number)
+        prompt = self.encoded(index)
+        text = self._text(index)
+        if isinstance(text, Turn):
+            return Question(prompt, answer=self._answer(text))
+        is_repeat = index != self._held_out + number
+        return Question(prompt, Sampling(_TEMPERATURE if is_repeat or number % 2 == 0 else 0, seed=number + 1))
 
     def encoded(self, index: int) -> list[int]:
-        tokenizer, room = self._runtime.tokenizer, self._runtime.context // 2
-        if self._prompts:
-            text = self._prompts[index]
-        else:
-            text = self._invented(index // _INVENTED_AT_ONCE)[index % _INVENTED_AT_ONCE]
+        tokenizer = self._runtime.tokenizer
+        room = self._runtime.context // 2
+        text = self._text(index)
         if isinstance(text, Turn):
             try:
                 return tokenizer.encode_chat(text.context)[-room:]
             except RequestError as error:
                 raise UnmaskError(f"{text.place}: {error}") from error
-        if len(own := tokenizer.encode(text[: 16 * _MAX_TOKENS], add_special_tokens=False)) > _MAX_TOKENS:
+        own = tokenizer.encode(text[: 16 * _MAX_TOKENS], add_special_tokens=False)
+        if len(own) > _MAX_TOKENS:
             text = tokenizer.decode(own[:_MAX_TOKENS])
         if tokenizer.template.exists:
             return tokenizer.encode_chat([{"role": "user", "content": text}])[-room:]
         return tokenizer.encode(text)[-room:]
+
+    def _index_of(self, number: int) -> int:
+        return self._held_out + (number % (len(self._prompts) - self._held_out) if self._prompts else number)
+
+    def _text(self, index: int) -> str | Turn:
+        if self._prompts:
+            return self._prompts[index]
+        return self._invented(index // _INVENTED_AT_ONCE)[index % _INVENTED_AT_ONCE]
+
+    def _phrase(self, index: int) -> str:
+        """A part of the question that no cutting removes."""
+        text = self._text(index)
+        return (text.answer if isinstance(text, Turn) else text)[:_TELLING_CHARACTERS].strip()
 
     def _answer(self, turn: Turn) -> list[int]:
         tokenizer = self._runtime.tokenizer
@@ -76,7 +109,9 @@ class Questions:
 
     def _invent(self, group: int) -> list[str]:
         """Opens a user's turn and lets the model fill it."""
-        tokenizer, model, mark = self._runtime.tokenizer, Model(self._runtime), uuid.uuid4().hex
+        tokenizer = self._runtime.tokenizer
+        model = Model(self._runtime)
+        mark = uuid.uuid4().hex
         turn = tokenizer.template.render([{"role": "user", "content": mark}]) if tokenizer.template.exists else ""
         seeds = range(group * _INVENTED_AT_ONCE, (group + 1) * _INVENTED_AT_ONCE)
         openings = {seed: _OPENINGS[seed % len(_OPENINGS)] for seed in seeds}

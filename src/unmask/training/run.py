@@ -6,7 +6,6 @@ resumes it after a crash, with any number of processes.
 
 import contextlib
 import itertools
-import json
 import shutil
 import time
 from collections import deque
@@ -14,15 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 
-import filelock
 import torch
 
 from unmask import system
 from unmask.backends.torch.backend import TorchBackend
 from unmask.errors import UnmaskError
 from unmask.frontend.runtime import Runtime
-from unmask.storage import read_json, replacing
 from unmask.training.corpus import Corpus
+from unmask.training.folder import Plan, RunFolder
 from unmask.training.objective import Learner, Leg, Objective
 from unmask.training.progress import Display
 from unmask.training.questions import Question, Questions
@@ -30,12 +28,17 @@ from unmask.training.team import Team
 from unmask.training.trainer import Trainer, TrainingBudget
 from unmask.training.writer import Writer
 
-FORMAT_VERSION = "2"
 _JUDGING_SHARE = 0.02  # of the time budget
 _MAX_TEXT_BYTES = 32 << 30
 _ANSWERS_PER_SHARD = 32
 _MIN_PROMPTS = 8  # however short the budget
 _BRIEF_S = 900
+_DIFFERENCES = {
+    "fingerprint": "for another model",
+    "recipe": "with another recipe",
+    "after": "that starts from other weights",
+    "text": "on other prompts or conversations",
+}
 
 
 class Run:
@@ -52,7 +55,7 @@ class Run:
         self._objective = objective
         self._questions = questions
         self._out = out / objective.file_name
-        self._folder = out / "unfinished"
+        self._folder = RunFolder(self._out)
         self._budget = budget
         self._team = team
         self._device = runtime.backend.device if isinstance(runtime.backend, TorchBackend) else torch.device("cpu")
@@ -67,59 +70,78 @@ class Run:
             self._team.disband()
             if not self._team.leads:
                 return None
-            learner.save(candidate := self._folder / self._out.name, self._objective.legs)
-            leg |= self._objective.judge(candidate, self._held_out())
+            learner.save(self._folder.candidate, self._objective.legs)
+            leg |= self._objective.judge(self._folder.candidate, self._held_out())
             learner.save(self._out, [*self._objective.legs, leg])
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.clear()
         return leg
 
     @contextlib.contextmanager
     def _claim(self, overwrite: bool) -> Iterator[None]:
         """Makes sure that the folder is this run's, and nobody else's while it lasts."""
-        path = self._folder / "run.json"
+        folder = self._folder
         plan = {
-            "version": FORMAT_VERSION,
             "fingerprint": self._runtime.checkpoint.fingerprint,
             "recipe": self._objective.recipe,
             "after": self._objective.legs,
+            "text": self._questions.digest,
         }
-        if path.exists():
-            if read_json(path) != plan:
-                raise UnmaskError(f"{self._folder} holds a different unfinished run; finish it, or delete the folder.")
-            self._display.say(f"Resuming the run in {self._folder}")
-        elif self._out.exists() and not overwrite:
+        if not folder.begun:
+            self._check_result_is_free(overwrite)
+        with folder.locked():
+            if folder.begun and self._resumes(folder.read_plan(), plan):
+                self._display.say(f"Resuming the run in {folder.path}")
+            else:
+                self._check_result_is_free(overwrite)
+            folder.write_plan(plan)
+            yield
+
+    def _check_result_is_free(self, overwrite: bool) -> None:
+        if self._out.exists() and not overwrite:
             raise UnmaskError(f"{self._out} exists; improve it with --from {self._out.parent}, or pass --overwrite.")
-        else:
-            with replacing(path) as file:
-                file.write(json.dumps(plan).encode())
-        try:
-            with filelock.FileLock(self._folder / "lock", timeout=0):
-                yield
-        except filelock.Timeout:
-            raise UnmaskError(f"Another process is training in {self._folder}; wait for it, or use --out.") from None
+
+    def _resumes(self, stored: Plan, plan: Plan) -> bool:
+        """Whether the folder has work of this run. Another run's is refused."""
+        corpus = Corpus(self._folder.text)
+        if not corpus and not self._folder.checkpoint.exists():
+            return False
+        if "text" not in stored and self._questions.were_asked_in(corpus, self._prompts_before()):
+            stored["text"] = plan["text"]
+        for name, difference in _DIFFERENCES.items():
+            if stored.get(name) != plan[name]:
+                remedy = "finish it with its own command, or use another --out"
+                raise UnmaskError(f"{self._folder.path} holds an unfinished run {difference}; {remedy}.")
+        return True
+
+    def _prompts_before(self) -> int:
+        return sum(leg["prompts"] for leg in self._objective.legs)
 
     def _text(self) -> Corpus:
-        corpus, written = Corpus(self._folder / "text"), (self._folder / "checkpoint.safetensors").exists()
+        corpus = Corpus(self._folder.text)
+        is_written = self._folder.checkpoint.exists()
         self._team.meet()  # the folder is claimed, and all have seen it before any adds to it
-        if not written:
+        if not is_written:
             self._write(corpus)
             self._team.meet()
-            corpus = Corpus(self._folder / "text")
+            corpus = Corpus(self._folder.text)
         if not corpus:
             raise UnmaskError("Every answer was empty or a loop; give the model other prompts, or more time.")
         return corpus
 
     def _write(self, corpus: Corpus) -> None:
         """Takes this process's turns at prompts that no earlier leg has used, until the time or the disk is up."""
-        objective, budget, team = self._objective, self._budget, self._team
-        first = sum(leg["prompts"] for leg in objective.legs)
-        most_bytes = min(_MAX_TEXT_BYTES, (shutil.disk_usage(self._folder).free + corpus.bytes) // 2)
-        most_bytes = corpus.bytes + (most_bytes - corpus.bytes) // team.size
-        used, saved_at = corpus.prompts_used, time.monotonic()
+        objective = self._objective
+        budget = self._budget
+        team = self._team
+        first = self._prompts_before()
+        room = min(_MAX_TEXT_BYTES, (shutil.disk_usage(self._folder.path).free + corpus.bytes) // 2) - corpus.bytes
+        max_bytes = corpus.bytes + room // team.size
+        used = corpus.prompts_used
+        saved_at = time.monotonic()
         began = saved_at - corpus.seconds
 
         def wanted(number: int) -> bool:
-            if number >= self._questions.supply or corpus.bytes > most_bytes:
+            if number >= self._questions.supply or corpus.bytes > max_bytes:
                 return False
             if budget.steps:  # an answer for each batch
                 return number < max(_MIN_PROMPTS, budget.steps * budget.accumulate * team.size)
@@ -147,7 +169,7 @@ class Run:
         budget = whole._replace(seconds=max((1 - _JUDGING_SHARE) * whole.seconds - corpus.seconds, whole.seconds / 4))
         brief = budget.steps < _BRIEF_S if budget.steps else budget.seconds < _BRIEF_S
         learner = self._objective.learner(corpus, self._device, brief)
-        trainer = Trainer(learner, self._team, self._folder / "checkpoint.safetensors")
+        trainer = Trainer(learner, self._team, self._folder.checkpoint)
         recent: deque[dict[str, float]] = deque(maxlen=20)
 
         def report(figures: dict[str, float]) -> None:
