@@ -58,7 +58,7 @@ class Client:
                 headers={"accept-encoding": "identity", **key},  # a compressor would hold chunks back
                 timeout=None,
                 # A new connection each time, and off the clock: reuse would favour whichever endpoint waits least.
-                limits=httpx.RequestLimits(max_connections=None, max_keepalive_connections=0),
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
                 trust_env=not endpoint.on_this_machine,
             )
         except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:  # not quoted: a proxy may hold a password
