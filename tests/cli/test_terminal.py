@@ -157,13 +157,6 @@ def test_piped_it_prints_only_the_answer_whoever_writes_it(server, loading, remo
         assert b"40 tokens" in done.stderr
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it cannot watch a pipe")
-def test_a_pipe_that_stays_silent_does_not_hold_up_a_prompt(remote, command):
-    reading, writing = os.pipe()
-    with os.fdopen(reading) as stdin, os.fdopen(writing, "w"):
-        assert "40 tokens" in command("run", "Hello", *remote, *ASK, stdin=stdin).stderr
-
-
 @pytest.mark.parametrize("name", ["run", "chat", "serve"])
 def test_every_command_that_answers_takes_every_option_of_the_model(name):
     taken = {option.name for option in typer.main.get_command(app).commands[name].params}

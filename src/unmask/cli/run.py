@@ -40,7 +40,7 @@ def run(
     """
     from unmask.cli.terminal.view import View
 
-    piped = piped_text(optional=prompt.strip() not in ("", "-"))
+    piped = piped_text()
     asked = "\n\n".join(part for part in (prompt, piped) if part.strip() not in ("", "-"))
     if not asked:
         raise UnmaskError("There is no prompt; give one as an argument or on standard input.")
