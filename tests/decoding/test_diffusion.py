@@ -154,6 +154,13 @@ def test_neighbours_and_preemption_change_no_answer(family, cache, load):
 
 
 @pytest.mark.parametrize("family", FAMILIES[2:])
+def test_a_block_models_block_has_a_limit(family, load):
+    _, model = load(family)
+    with pytest.raises(RequestError, match=r"block_length is too long .* at most 256"):
+        model.complete([40], diffusion={"block_length": 257})
+
+
+@pytest.mark.parametrize("family", FAMILIES[2:])
 @pytest.mark.parametrize("block", [8, 48])
 def test_an_exact_cache_reuses_prefixes_and_equals_no_cache(family, block, load):
     _, model = load(family)

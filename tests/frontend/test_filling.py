@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 
 import pytest
 from fastapi.testclient import TestClient
@@ -76,6 +77,38 @@ def test_blanks_are_sized_and_filled_together(llada):
     reply = Model(llada).fill("012___6789AB_____EFGH", diffusion={"threshold": 0.8})
     assert (reply.text, reply.blanks) == ("0123456789ABCDEFGH", ["345", "CD"])
     assert reply.timings.forward_passes <= 7  # six lengths, then one pass for both
+
+
+@pytest.mark.parametrize("diffusion", [{}, {"block_length": 3}, {"cache": "dual", "steps_per_block": 4}], ids=str)
+def test_many_blanks_take_no_more_passes_than_a_few(diffusion, llada):
+    def filled(count):
+        return Model(llada).fill(["a", {"min_tokens": 2, "max_tokens": 2}] * count, diffusion=diffusion)
+
+    few, many = filled(4), filled(64)
+    assert many.timings.forward_passes <= few.timings.forward_passes + 4  # some lane may have to split a character
+    assert (len(many.blanks), len(many.token_ids)) == (64, 128)
+    assert llada.tokenizer.decode(many.token_ids) == "".join(many.blanks)
+
+
+@pytest.mark.parametrize("family", ["llada", "dream"])
+@pytest.mark.parametrize("diffusion", [{}, {"threshold": 0}, {"block_length": 2, "cache": "prefix"}], ids=str)
+def test_a_fill_is_whole_characters(family, diffusion, open_runtime):
+    runtime = open_runtime(FOLDER / family, threads=1)
+    pieces = [token for token in range(runtime.vocabulary.size) if runtime.tokenizer.decode([token]) == "\ufffd"]
+    settings = {"temperature": 2, "diffusion": diffusion, "logit_bias": dict.fromkeys(pieces, 100)}
+    replies = [Model(runtime).fill("我___米饭😀___ب___", seed=seed, **settings) for seed in range(8)]
+    filled = "".join(blank for reply in replies for blank in reply.blanks)
+    assert "\ufffd" not in filled
+    assert not filled.isascii()
+
+
+def test_a_blank_never_ends_with_the_word_that_follows_it(llada):
+    vocabulary = (llada.tokenizer.decode([token]) for token in range(llada.vocabulary.size))
+    token, word = next((token, text) for token, text in enumerate(vocabulary) if re.fullmatch(" [a-z]+", text))
+    eager = {"logit_bias": {token: 100}}
+    blank = {"min_tokens": 2, "max_tokens": 2}
+    assert Model(llada).fill(["1", blank, " 2"], **eager).token_ids == [token, token]
+    assert [own == token for own in Model(llada).fill(["1", blank, word], **eager).token_ids] == [True, False]
 
 
 def test_a_space_before_a_blank_is_not_doubled(llada):

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
+from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict, Discriminator, Field, Tag, field_validator, model_validator
 
+from unmask.constraints.grammar import Vocabulary
 from unmask.decoding.decoder import GenerationParams
-from unmask.decoding.diffusion.gaps import Cell, Gap, GapDecoder, State
+from unmask.decoding.diffusion.characters import Characters
+from unmask.decoding.diffusion.gaps import Cell, Gap, GapDecoder, GapState
 from unmask.decoding.diffusion.settings import parts_for, refusal
 from unmask.errors import RequestError
 from unmask.frontend.deltas import Delta, End, TextDelta, TokenDelta
@@ -18,6 +21,7 @@ from unmask.frontend.generation_request import GenerationRequest
 from unmask.frontend.interface import Notify, Prepared, Running
 from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
+from unmask.loading.tokenizer import Tokenizer
 from unmask.reply import Frame, FrameToken
 from unmask.request import Fields, Settings, Text, at_most
 from unmask.text.stream import Detokeniser
@@ -28,9 +32,12 @@ _GAP_TOKENS = 64
 GAP_ROOM = _GAP_TOKENS + 4  # with the tokens that open and close a text
 
 _UNDERSCORES = re.compile("_{3,}")
+_NEVER_DOUBLED = re.compile(r" [^\W\d_]+|[,.]")  # as a token: a word or its start, a comma or a full stop
 # Settings that hold an answer to a format, and those that make sense only for one that runs on.
 _FORMATS = ("response_format", "structured_outputs", "tools", "echo")
 _RUNNING_ON = ("stop", "logprobs", "top_logprobs")
+
+_CHARACTERS: WeakKeyDictionary[Vocabulary, Characters | None] = WeakKeyDictionary()
 
 
 class Blank(Fields):
@@ -80,15 +87,15 @@ def can_fill(runtime: Runtime) -> bool:
 
 def fill(runtime: Runtime, asked: Fill) -> Prepared:
     """The reply holds the whole text."""
-    given, lengths = [""], []
+    given = [""]
+    lengths = []
     for part in asked.text:
         if isinstance(part, str):
             given[-1] += part
         else:
             given.append("")
-            lengths.append(
-                (part.min_tokens, part.max_tokens or max(part.min_tokens, asked.max_tokens or _BLANK_TOKENS))
-            )
+            max_tokens = part.max_tokens or max(part.min_tokens, asked.max_tokens or _BLANK_TOKENS)
+            lengths.append((part.min_tokens, max_tokens))
     _refuse(asked, _RUNNING_ON)
     text = _Text(runtime, given, lengths, "text")
     request = text.request(asked.model_copy(update={"max_tokens": None}))
@@ -108,6 +115,25 @@ def _refuse(settings: Settings, names: Sequence[str]) -> None:
             raise RequestError(f"{name} cannot be applied to a gap in a text; leave it out.", name)
 
 
+def _first_text(tokenizer: Tokenizer, tokens: Sequence[int]) -> str:
+    """Of the first token, as it reads within a text: alone, it might lose its space."""
+    return Detokeniser(tokenizer.decode, tokens[:1]).add(tokens[0]) if tokens else ""
+
+
+def _characters_of(vocabulary: Vocabulary) -> Characters | None:
+    if vocabulary not in _CHARACTERS:
+        try:
+            _CHARACTERS[vocabulary] = Characters([_spelling(vocabulary, token) for token in range(vocabulary.size)])
+        except RequestError:  # a tokenizer that does not work in bytes never splits a character
+            _CHARACTERS[vocabulary] = None
+    return _CHARACTERS[vocabulary]
+
+
+def _spelling(vocabulary: Vocabulary, token: int) -> bytes:
+    """llguidance keeps the byte 0xFF as a mark of its own, and spells that token as nothing."""
+    return vocabulary.bytes_of(token) or b"\xff" * (vocabulary.tokenizer.decode([token]) == "\ufffd")
+
+
 @dataclass
 class _Joint:
     """A word's token brings its own space, so the model is not shown one that stands just before a gap."""
@@ -116,8 +142,10 @@ class _Joint:
     stopped = False
 
     def add(self, text: str) -> str:
-        space_given, self.space_given = self.space_given, self.space_given and not text
-        return text.removeprefix(" ") if space_given else text
+        if not self.space_given or not text:
+            return text
+        self.space_given = False
+        return text.removeprefix(" ")
 
     def finish(self, whole: bool) -> str:
         return ""
@@ -127,12 +155,15 @@ class _Text:
     """Given parts with a gap between each two. They are tokenised for the model alone, and never decoded again."""
 
     def __init__(self, runtime: Runtime, given: Sequence[str], lengths: Sequence[tuple[int, int]], param: str) -> None:
-        model, tokenizer = runtime.backend.architecture.diffusion, runtime.tokenizer
+        model = runtime.backend.architecture.diffusion
+        tokenizer = runtime.tokenizer
         if model is None or not can_fill(runtime):
             remedy = "to fill one, use smol-diffusion, RoBERTa, LLaDA or Dream"
             message = f"{runtime.checkpoint.name} does not see past a gap; {remedy}."
             raise RequestError(message, "model", "unsupported_endpoint")
-        self._runtime, self._model, self._given = runtime, model, given
+        self._runtime = runtime
+        self._model = model
+        self._given = given
         if sum(map(len, given)) > runtime.context * tokenizer.longest_token:
             raise self._too_long(param)
 
@@ -142,12 +173,16 @@ class _Text:
         boundary = sorted(tokenizer.end_tokens)[:1] or [0]
         self._before = opening + tokenizer.encode_text(shown[0]) or boundary
         self._gaps = []
-        for index, (least, most) in enumerate(lengths, 1):
-            after, last = shown[index], index == len(lengths)
-            closed_up = " " * given[index - 1].endswith(" ") + after
-            closing = list(model.closing) or boundary * (not after) if last else []
-            self._gaps.append(Gap(least, most, *(tokenizer.encode_text(own) + closing for own in (after, closed_up))))
-        longest = sum(max(gap.most + len(gap.after), len(gap.after_nothing)) for gap in self._gaps)
+        for index, (min_tokens, max_tokens) in enumerate(lengths, 1):
+            text = shown[index]
+            closing = []
+            if index == len(lengths):
+                closing = list(model.closing) or boundary * (not text)
+            after = tokenizer.encode_text(text) + closing
+            after_nothing = tokenizer.encode_text(" " * given[index - 1].endswith(" ") + text) + closing
+            repeats = after[:1] if _NEVER_DOUBLED.fullmatch(_first_text(tokenizer, after)) else []
+            self._gaps.append(Gap(min_tokens, max_tokens, after, after_nothing, repeats))
+        longest = sum(max(gap.max_tokens + len(gap.after), len(gap.after_nothing)) for gap in self._gaps)
         if len(self._before) + longest > runtime.context:
             raise self._too_long(param)
 
@@ -158,15 +193,16 @@ class _Text:
         if parts.canvas_length:
             raise refusal("canvas_length", "does not apply, since the text is the canvas; leave it out")
         banned = runtime.tokenizer.control_tokens | runtime.tokenizer.end_tokens
+        characters = _characters_of(runtime.vocabulary)
 
         def decoder(params: GenerationParams) -> GapDecoder:
-            return GapDecoder(params, self._model, parts, self._before, self._gaps, banned)
+            return GapDecoder(params, self._model, parts, self._before, self._gaps, banned, characters)
 
         # The prompt is all that is given, ordered so that the answer follows on from it.
         prompt = [token for gap in self._gaps for token in gap.after] + self._before
         return GenerationRequest(prompt, settings, open_decoder=decoder)
 
-    def places(self, state: State) -> Iterator[tuple[FrameToken, list[FrameToken]]]:
+    def places(self, state: GapState) -> Iterator[tuple[FrameToken, list[FrameToken]]]:
         """Each given part, with the gap after it."""
         preceding = self._before
         for given, gap, cells in zip(self._given, self._gaps, state.gaps, strict=False):
@@ -206,7 +242,8 @@ class _RunningFill:
     def __init__(self, generation: Generation, text: _Text) -> None:
         self._generation = generation
         self._text = text
-        self._sent = 0  # characters
+        self._sent_characters = 0
+        self._sent_tokens = 0
         self.cancel = generation.cancel
 
     def drain(self) -> list[Delta]:
@@ -215,27 +252,34 @@ class _RunningFill:
         assert isinstance(decoder, GapDecoder)
         state = decoder.state
         parts = list(self._text.places(state))
-        final, blanks = "", []
+        final = ""
+        blanks = []
         for given, places in parts:
             final += given.text
             if not state.sized or any(place.state != "settled" for place in places):
                 break
             blanks.append("".join(place.text for place in places))
             final += blanks[-1]
-        news: list[Delta] = [TextDelta(final[self._sent :])] if len(final) > self._sent else []
-        self._sent = len(final)
+        # The generation has the tokens in the order in which they were settled.
+        tokens = [cell.token for cells in state.gaps[: len(blanks)] for cell in cells if cell]
+
+        news: list[Delta] = []
+        if len(final) > self._sent_characters:
+            news.append(TextDelta(final[self._sent_characters :]))
+        if len(tokens) > self._sent_tokens:
+            news.append(TokenDelta(tokens[self._sent_tokens :]))
+        self._sent_characters = len(final)
+        self._sent_tokens = len(tokens)
         for delta in deltas:
             match delta:
-                case TokenDelta():
-                    news.append(delta)
                 case Frame():
                     news.append(_canvas(delta, state, [own for given, gap in parts for own in (given, *gap)]))
                 case End(reply):
-                    news.append(End(replace(reply, text=final, blanks=blanks[: len(state.gaps)])))
+                    news.append(End(replace(reply, text=final, token_ids=tokens, blanks=blanks[: len(state.gaps)])))
         return news
 
 
-def _canvas(frame: Frame, state: State, places: Sequence[FrameToken]) -> Frame:
+def _canvas(frame: Frame, state: GapState, places: Sequence[FrameToken]) -> Frame:
     cells = [cell for gap in state.gaps for cell in gap]
     progress = 1.0 if frame.progress == 1 else sum(cell is not None for cell in cells) / (len(cells) + 1)
     tokens = [place for place in places if place.text or place.state != "given"]

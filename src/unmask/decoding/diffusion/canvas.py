@@ -54,8 +54,12 @@ class Canvas(ABC):
         return range(self.cursor, min(self.stretch.stop, self._limit))
 
     def write(self, place: int, token: int | None) -> None:
-        self.tokens[place] = self.mask if token is None else token
-        (self.masked.add if token is None else self.masked.discard)(place)
+        if token is None:
+            self.tokens[place] = self.mask
+            self.masked.add(place)
+        else:
+            self.tokens[place] = token
+            self.masked.discard(place)
 
     def _extend(self, length: int) -> None:
         self.masked.update(range(len(self.tokens), length))
@@ -66,7 +70,8 @@ class WholeCanvas(Canvas):
     """Every place sees every other, masks of later blocks included."""
 
     def __init__(self, model: Diffusion, prompt: Sequence[int], parts: Parts, context: int) -> None:
-        self._closing = closing = list(model.closing)
+        closing = list(model.closing)
+        self._closing = closing
         if closing and list(prompt[-len(closing) :]) == closing:
             prompt = prompt[: -len(closing)]
         room = context - len(prompt) - len(closing)
@@ -98,7 +103,8 @@ class BlockCanvas(Canvas):
         self._origin = len(prompt) if parts.grid == "prompt_end" else 0
 
     def move_window(self) -> None:
-        self.stretch = block = self._block_of(self.cursor)
+        block = self._block_of(self.cursor)
+        self.stretch = block
         self._extend(block.stop)
         start = self.cursor - (self.cursor - block.start) % self._parts.sub_block_length
         self.window = range(start, min(start + self._parts.sub_block_length, block.stop))

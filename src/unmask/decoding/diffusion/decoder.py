@@ -32,10 +32,11 @@ class DiffusionDecoder(Decoder):
             self._sampling = replace(params.sampling, top_p=top_p, shaped=parts.shaped)
         self._drafts: dict[int, SampledToken] = {}  # committed, but not settled
         self._wanted_mask: set[int] = set()  # places where the model's candidate has been the mask itself
-        self._places: Sequence[int] = ()  # of the planned reads
+        self._places: Sequence[int] = ()  # whose logits the planned pass gives
         self._constrained = False  # whether the constraint rules tokens out at the cursor
         self._refreshed_from: list[int] | None = None  # the canvas whose keys and values the approximate cache holds
-        self._step = self._editing_steps = 0  # passes over this window: in all, and once it had no masks
+        self._step = 0  # passes over this window
+        self._editing_steps = 0  # those since it has had no masks
         canvas.move_window()
         self._settle()
         self._caught_up_at = canvas.stretch.start  # with less than this in the cache, it is reading a prompt
@@ -57,7 +58,8 @@ class DiffusionDecoder(Decoder):
         return self.canvas.stretch.stop
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
-        canvas, start = self.canvas, self.canvas.stretch.start
+        canvas = self.canvas
+        start = canvas.stretch.start
         self._places = ()
         if self.prefill_left or self._opens_block():
             stop = min(canvas.horizon(self.cached + budget.rows - 1), start) if self.prefill_left else start
@@ -68,7 +70,8 @@ class DiffusionDecoder(Decoder):
 
     def take(self, segment: Segment, output: SegmentOutput) -> None:
         samples = {at: sample for at, sample in zip(self._places, output.samples, strict=True) if sample}
-        canvas, end = self.canvas, segment.rows[-1].slot + 1
+        canvas = self.canvas
+        end = segment.rows[-1].slot + 1
         if self._parts.cache != "none":
             self.cached = max(self.cached, min(end, canvas.stretch.start) if self._parts.cache == "exact" else end)
         if not samples:
@@ -79,7 +82,8 @@ class DiffusionDecoder(Decoder):
             self._settle_one()
             self._settle()
             return
-        if refreshes := self._parts.cache in ("prefix", "dual") and self._is_refresh():
+        refreshes = self._parts.cache in ("prefix", "dual") and self._is_refresh()
+        if refreshes:
             self._refreshed_from = canvas.tokens.copy()
         self._take_denoising(samples, alone=refreshes and self._parts.lone_opening)
 
@@ -100,7 +104,8 @@ class DiffusionDecoder(Decoder):
         return not self._refreshed_from or (self._model.shifted and self.canvas.window[0] in self.canvas.masked)
 
     def _span(self) -> range:
-        stretch, window = self.canvas.stretch, self.canvas.window
+        stretch = self.canvas.stretch
+        window = self.canvas.window
         if self._is_refresh():
             first = self._row_for(stretch.start) if stretch.start in self.canvas.masked else stretch.start
             return range(min(self.cached, first), stretch.stop)
@@ -130,13 +135,15 @@ class DiffusionDecoder(Decoder):
         return Segment(pages, self.canvas.rows(span), [asked], sampling, self.params.top)
 
     def _plan_denoising(self, pages: Sequence[int], span: range) -> Segment:
-        """Only the cursor's past is known, so only its read gets the grammar. The others share its penalties."""
+        """Only the cursor's past is known, so only its logits get the grammar. The others share its penalties."""
         canvas = self.canvas
-        steered = self._process(LogitsRequest(0))
-        self._constrained = steered.allowed is not None
-        further = steered._replace(allowed=None)
-        if self.constraint.thinking and steered.bias:  # the thought may not end the text, but an answer after it may
-            further = further._replace(bias={t: b for t, b in steered.bias.items() if t not in self.params.end_tokens})
+        constrained = self._process(LogitsRequest(0))
+        self._constrained = constrained.allowed is not None
+        further = constrained._replace(allowed=None)
+        if self.constraint.thinking and constrained.bias:
+            # The thought may not end the text, but an answer after it may.
+            bias = {token: own for token, own in constrained.bias.items() if token not in self.params.end_tokens}
+            further = further._replace(bias=bias)
         revisable = max(span.start, canvas.stretch.start)  # rows from here on see the drafts
         self._places = [
             at
@@ -145,8 +152,9 @@ class DiffusionDecoder(Decoder):
         ]
         logits_requests = []
         for at in self._places:
-            asked = steered if at == canvas.cursor else further
+            asked = constrained if at == canvas.cursor else further
             asked = asked._replace(row=self._row_for(at) - span.start, key=self._sampling.key(at, self._step))
+            asked = self._restrict(asked, at)
             logits_requests.append(self._without_mask(asked) if at in self._wanted_mask else asked)
         top = max(self.params.top, 2 * (self._parts.score == "margin"))
         return Segment(pages, canvas.rows(span), logits_requests, self._sampling, top)
@@ -154,12 +162,17 @@ class DiffusionDecoder(Decoder):
     def _process(self, asked: LogitsRequest) -> LogitsRequest:
         return self.constraint.apply(asked)
 
+    def _restrict(self, asked: LogitsRequest, place: int) -> LogitsRequest:
+        """For a decoder with rules of its own about one place."""
+        return asked
+
     def _without_mask(self, asked: LogitsRequest) -> LogitsRequest:
         """Not from the start: the references leave the mask's share in every confidence."""
         return asked._replace(bias={**(asked.bias or {}), self.canvas.mask: -math.inf})
 
     def _take_denoising(self, samples: dict[int, SampledToken], alone: bool) -> None:
-        canvas, parts = self.canvas, self._parts
+        canvas = self.canvas
+        parts = self._parts
         self._wanted_mask |= {at for at, sample in samples.items() if token_of(sample) == canvas.mask}
         samples = {at: sample for at, sample in samples.items() if sample.token != canvas.mask}
         was_full = canvas.masked.isdisjoint(self._window())
@@ -171,7 +184,7 @@ class DiffusionDecoder(Decoder):
             and confidence(sample) > parts.editing_threshold
         }
         candidates = {at: sample for at, sample in samples.items() if at in canvas.masked}
-        chosen = [] if alone else committed(parts, candidates, self._count(), self._luck)
+        chosen = [] if alone else self._choose(candidates, len(canvas.window))
         if (alone or self._constrained) and canvas.cursor in candidates:
             chosen.append(canvas.cursor)
         self._commit(edits | {at: candidates[at] for at in chosen})
@@ -184,11 +197,12 @@ class DiffusionDecoder(Decoder):
         if revised or self._constrained or not self._revises():
             self._settle()
 
-    def _count(self) -> int:
-        parts, places = self._parts, len(self.canvas.window)
+    def _choose(self, candidates: dict[int, SampledToken], places: int) -> list[int]:
+        """Which candidates to commit, in a window of so many places."""
+        parts = self._parts
         steps = -(-parts.steps_per_block * parts.sub_block_length // parts.block_length) or places
         shares = counts(parts.schedule, places, steps)
-        return shares[min(self._step, len(shares) - 1)]
+        return committed(parts, candidates, shares[min(self._step, len(shares) - 1)], self._luck)
 
     def _luck(self, place: int) -> int:
         return self._sampling.key(place, self._step)
@@ -205,7 +219,8 @@ class DiffusionDecoder(Decoder):
             if at in self._drafts and not self.constraint.allows(self._drafts[at].token):
                 self._prune()
             if at not in self._drafts:
-                if (token := self.constraint.forced()) is None:
+                token = self.constraint.forced()
+                if token is None:
                     return
                 self._commit({at: SampledToken(token, 0.0, 0.0, [(token, 0.0)])})
             self._settle_one()
@@ -217,7 +232,7 @@ class DiffusionDecoder(Decoder):
         if sample.token in self.params.end_tokens and self.answer[-1].part == "reasoning":
             self._prune()  # the padding after it would end the answer too
         canvas.advance()
-        if not self.done and canvas.cursor > canvas.window[-1]:
+        if not self.done and canvas.cursor not in canvas.window:
             self._move_window()
 
     def _prune(self) -> None:
@@ -230,4 +245,5 @@ class DiffusionDecoder(Decoder):
         self.cached = min(self.cached, self.canvas.stretch.start)
         self.canvas.move_window()
         self._refreshed_from = None
-        self._step = self._editing_steps = 0
+        self._step = 0
+        self._editing_steps = 0

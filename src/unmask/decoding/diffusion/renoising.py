@@ -22,7 +22,7 @@ from unmask.backends.interface import (
 )
 from unmask.decoding.decoder import Budget, Decoder, GenerationParams, Place, token_of
 from unmask.decoding.diffusion.commit import confidence, within_entropy
-from unmask.decoding.diffusion.settings import checked, refusal
+from unmask.decoding.diffusion.settings import check_block_length, checked, refusal
 from unmask.families.architecture import Architecture
 
 _LOOSENESS = {"instant": 4, "low": 2, "medium": 1, "high": 0.25}  # of the entropy bound, by reasoning effort
@@ -45,6 +45,7 @@ class Renoising:
         model = architecture.diffusion
         assert model is not None
         given = checked(asked, ("block_length", "steps_per_block", "entropy_bound", "cache"), model.preset)
+        check_block_length(model, given)
         if given.pop("cache", "exact") != "exact":
             raise refusal("cache", f"is always exact for a {model.preset} model; leave it out")
         if "steps_per_block" in given:
@@ -73,8 +74,8 @@ class RenoisingDecoder(Decoder):
         # The sampler reads its entropies off its own temperatures. A request's would upset it, so only 0 counts:
         # it takes the likeliest tokens, from noise that is always the same.
         self._greedy = not params.sampling.temperature
-        seed, penalty = 0 if self._greedy else params.sampling.seed, params.sampling.repetition_penalty
-        self._sampling = Sampling(seed=seed, repetition_penalty=penalty, shaped=True)
+        seed = 0 if self._greedy else params.sampling.seed
+        self._sampling = Sampling(seed=seed, repetition_penalty=params.sampling.repetition_penalty, shaped=True)
         self.settle_forced()
         self._open_canvas()
         self._caught_up_at = len(self.tokens)  # with less than this in the cache, it is reading a prompt
@@ -85,7 +86,8 @@ class RenoisingDecoder(Decoder):
         self._kept: dict[int, SampledToken] = {}
         self._text: list[int] = []
         self._carry: object = None
-        self._step = self._unchanged_for = 0
+        self._step = 0
+        self._unchanged_for = 0
 
     @property
     def prefill_left(self) -> int:
@@ -99,7 +101,8 @@ class RenoisingDecoder(Decoder):
         return self._places.stop
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
-        start, images = self._places.start, self.params.images
+        start = self._places.start
+        images = self.params.images
         if self.cached < start:
             stop = min(self.cached + budget.rows, start) if self.prefill_left else start
             stop = max([stop, *(image.start + image.length for image in images if image.start < stop)])
@@ -110,16 +113,17 @@ class RenoisingDecoder(Decoder):
             canvas[at - start] = sample.token
         canvas[: len(self.tokens) - start] = self.tokens[start:]
         # Later places share the penalties, but not the grammar, nor a thought's ban on ending.
-        steered = self.constraint.apply(LogitsRequest(0))
-        later = LogitsRequest(0) if self.constraint.thinking else steered._replace(allowed=None)
+        constrained = self.constraint.apply(LogitsRequest(0))
+        later = LogitsRequest(0) if self.constraint.thinking else constrained._replace(allowed=None)
         logits_requests = [
-            (steered if at == len(self.tokens) else later)._replace(
+            (constrained if at == len(self.tokens) else later)._replace(
                 row=at - start, key=self._sampling.key(at, self._step)
             )
             for at in self._places
         ]
         sampling = replace(self._sampling, temperature=self._sampler.temperature(self._step))
-        rows, top = block_rows(canvas, start), max(self.params.top, 1)
+        rows = block_rows(canvas, start)
+        top = max(self.params.top, 1)
         return Segment(pages, rows, logits_requests, sampling, top, denoising=True, carry=self._carry)
 
     def take(self, segment: Segment, output: SegmentOutput) -> None:
@@ -127,15 +131,19 @@ class RenoisingDecoder(Decoder):
             self.cached += len(segment.rows)
             self._caught_up_at = max(self._caught_up_at, self.cached)
             return
-        sampler, first = self._sampler, len(self.tokens)
+        sampler = self._sampler
+        first = len(self.tokens)
         drawn = [sample for sample in output.samples[first - self._places.start :] if sample]
-        likeliest, entropies = [self._likeliest(sample) for sample in drawn], [sample.entropy for sample in drawn]
+        likeliest = [self._likeliest(sample) for sample in drawn]
+        entropies = [sample.entropy for sample in drawn]
         kept = likeliest if self._greedy else drawn
         self._kept = {first + index: kept[index] for index in within_entropy(entropies, sampler.entropy_bound)}
 
         text = [sample.token for sample in likeliest]
         self._unchanged_for = self._unchanged_for + 1 if text == self._text else 0
-        self._text, self._carry, self._step = text, output.carry, self._step + 1
+        self._text = text
+        self._carry = output.carry
+        self._step += 1
         stable = self._unchanged_for >= sampler.stability_threshold
         sure = statistics.fmean(entropies) < sampler.confidence_threshold
         if (stable and sure) or self._step >= sampler.max_denoising_steps:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from unmask.errors import RequestError
-from unmask.families.architecture import Architecture
+from unmask.families.architecture import Architecture, Diffusion
 
 Cache = Literal["none", "prefix", "dual", "exact"]
 Score = Literal["confidence", "margin", "entropy", "random", "leftmost"]
@@ -73,6 +73,7 @@ PRESETS = {
 }
 
 _USUAL_BLOCK = 32
+MAX_BLOCK = 256  # of a block model: each place is a row in every pass, and no model is trained on longer blocks
 _THRESHOLD_AT_EFFORT = {"instant": 0.8, "low": 0.9, "medium": 0.95, "high": 1.0}
 
 _RULES = ("threshold", "steps_per_block", "entropy_bound")
@@ -99,6 +100,7 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
     names |= {"grid"} if model.attention == "blocks" else set()
     names |= {"editing_threshold", "editing_steps"} if preset.editing_threshold < 1 else set()
     given = checked(asked, names, model.preset)
+    check_block_length(model, given)
 
     rules = [name for name in _RULES if name in given]
     if len(rules) > 1:
@@ -123,6 +125,12 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
     return replace(parts, block_length=block, sub_block_length=sub_block)
 
 
+def check_block_length(model: Diffusion, given: Mapping[str, Any]) -> None:
+    limit = max(MAX_BLOCK, model.block or 0)
+    if model.attention != "full" and given.get("block_length", 0) > limit:
+        raise refusal("block_length", f"is too long for a {model.preset} model; use at most {limit}")
+
+
 def checked(asked: Mapping[str, Any] | None, names: Collection[str], family: str) -> dict[str, Any]:
     """The settings that are not null. Each must be valid, and among the `names` that the family can honour."""
     given = {name: value for name, value in (asked or {}).items() if value is not None}
@@ -131,17 +139,14 @@ def checked(asked: Mapping[str, Any] | None, names: Collection[str], family: str
             problem = f"is not for a {family} model" if name in _CHOICES | _RANGES else "is no setting"
             raise refusal(f"{name:.50}", f"{problem}; use only {', '.join(sorted(names))}")
         if name in _CHOICES:
-            if value not in (choices := get_args(_CHOICES[name])):
+            choices = get_args(_CHOICES[name])
+            if value not in choices:
                 raise refusal(name, f"is invalid; use one of {', '.join(choices)}")
             continue
-        kind, least, most = _RANGES[name]
-        if (
-            type(value) is bool
-            or not isinstance(value, int | float)
-            or not least <= value <= most
-            or kind(value) != value
-        ):
-            raise refusal(name, f"is invalid; use a {'whole ' * (kind is int)}number from {least} to {most}")
+        kind, low, high = _RANGES[name]
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        if not is_number or not low <= value <= high or kind(value) != value:
+            raise refusal(name, f"is invalid; use a {'whole ' * (kind is int)}number from {low} to {high}")
         given[name] = kind(value)
     return given
 
