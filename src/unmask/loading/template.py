@@ -5,6 +5,7 @@ import json
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 import jinja2
@@ -47,7 +48,16 @@ class ChatTemplate:
     def mentions(self, name: str) -> bool:
         return name in (self._source or "")
 
-    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+    @cached_property
+    def takes_later_system_turns(self) -> bool:
+        probe = uuid.uuid4().hex
+        turns = [("system", "?"), ("user", "?"), ("system", probe), ("user", "?")]
+        try:
+            return probe in self.render([{"role": role, "content": content} for role, content in turns])
+        except RequestError:
+            return False
+
+    def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
         """The conversation as the model was trained to see it, up to where its answer begins."""
         if self._source is None:
             raise RequestError("This model has no chat template; send a plain prompt to complete instead.", "messages")

@@ -9,7 +9,7 @@ from pydantic import Field
 from unmask.errors import RequestError
 from unmask.frontend.runtime import Runtime
 from unmask.request import Fields, Text
-from unmask.server.http.bodies import off_loop
+from unmask.server.http.preparation import prepare
 from unmask.server.protocols.routes import check_model, post
 
 
@@ -25,16 +25,30 @@ class DetokenizeBody(Fields):
 
 
 def add_routes(app: FastAPI, runtime: Runtime) -> None:
-    async def tokenize(_: Request, body: TokenizeBody) -> Response:
+    async def tokenize(request: Request, body: TokenizeBody) -> Response:
         check_model(runtime, body.model)
-        tokens = await off_loop(lambda: runtime.tokenizer.encode(body.prompt, body.add_special_tokens))
-        return JSONResponse({"count": len(tokens), "max_model_len": runtime.context, "tokens": tokens})
+        return Response(await prepare(request, lambda: _tokenized(runtime, body)), media_type="application/json")
 
-    async def detokenize(_: Request, body: DetokenizeBody) -> Response:
+    async def detokenize(request: Request, body: DetokenizeBody) -> Response:
         check_model(runtime, body.model)
-        if max(body.tokens, default=0) >= (size := runtime.vocabulary.size):
-            raise RequestError(f"tokens holds an unknown token; use ids from 0 to {size - 1}.", "tokens")
-        return JSONResponse({"prompt": await off_loop(lambda: runtime.tokenizer.decode(body.tokens, controls=True))})
+        return await prepare(request, lambda: JSONResponse({"prompt": _detokenized(runtime, body.tokens)}))
 
     post(app, "/tokenize", TokenizeBody, tokenize)
     post(app, "/detokenize", DetokenizeBody, detokenize)
+
+
+def _tokenized(runtime: Runtime, body: TokenizeBody) -> bytes:
+    """The JSON is written piece by piece, since a list of millions of ids would take ten times its size."""
+    count = 0
+    pieces = []
+    for tokens in filter(None, runtime.tokenizer.encode_in_pieces(body.prompt, body.add_special_tokens)):
+        count += len(tokens)
+        pieces.append(",".join(map(str, tokens)).encode())
+    return b'{"count":%d,"max_model_len":%d,"tokens":[%b]}' % (count, runtime.context, b",".join(pieces))
+
+
+def _detokenized(runtime: Runtime, tokens: list[int]) -> str:
+    size = runtime.vocabulary.size
+    if max(tokens, default=0) >= size:
+        raise RequestError(f"tokens holds an unknown token; use ids from 0 to {size - 1}.", "tokens")
+    return runtime.tokenizer.decode(tokens, controls=True)
