@@ -2,7 +2,7 @@
 
 from unmask.errors import RequestError, UnmaskError
 from unmask.model import Model, Stream, load
-from unmask.reply import Chunk, Frame, FrameToken, Logprob, Reply, Timings, ToolCall, Usage
+from unmask.reply import Chunk, Frame, FrameToken, Logprob, PromptProgress, Reply, Timings, ToolCall, Usage
 
 __all__ = [
     "Chunk",
@@ -10,6 +10,7 @@ __all__ = [
     "FrameToken",
     "Logprob",
     "Model",
+    "PromptProgress",
     "Reply",
     "RequestError",
     "Stream",

@@ -16,3 +16,16 @@ class RequestError(UnmaskError, ValueError):
 
 class UnavailableError(UnmaskError):
     """Nothing is wrong with the request, but what would answer it has stopped."""
+
+
+class ContextLengthError(RequestError):
+    """Agents recognise OpenAI's opening words, and compact their history when they see them."""
+
+    def __init__(self, tokens: int, context: int, param: str) -> None:
+        message = (
+            f"This model's maximum context length is {context} tokens, answer included. "
+            f"However, the prompt has at least {tokens} tokens; shorten it."
+        )
+        super().__init__(message, param, "context_length_exceeded")
+        self.tokens = tokens
+        self.context = context

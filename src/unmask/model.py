@@ -14,7 +14,7 @@ from unmask.frontend import blanks
 from unmask.frontend.chat import prepare_chat
 from unmask.frontend.choices import Choices
 from unmask.frontend.completion import prepare_completion
-from unmask.frontend.deltas import chunk_of
+from unmask.frontend.deltas import chunks_of
 from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.reply import Chunk, Reply
@@ -53,7 +53,7 @@ class Stream(Iterator[Chunk]):
             except BaseException:
                 self._news.set()  # asking again must raise again, not wait
                 raise
-            self._unread += filter(None, (chunk_of(deltas, index) for index, deltas in news.items()))
+            self._unread += (chunk for index, deltas in news.items() for chunk in chunks_of(deltas, index))
         return self._unread.popleft()
 
     def reply(self) -> Reply:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
+ReasoningEnd = Literal["stop", "length"]  # the model closed it, or its budget did
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class ToolCall:
     index: int
     id: str
     name: str
-    arguments: str
+    arguments: str  # JSON, or a custom tool's input
+    type: Literal["function", "custom"] = "function"
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,19 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class PromptProgress:
+    """How far the prompt has been read, in tokens. The names are llama.cpp's."""
+
+    total: int
+    cache: int
+    processed: int  # the cached ones included
+    time_ms: float
+
+
+@dataclass(frozen=True)
 class Chunk:
+    """It holds reasoning or answer, never both."""
+
     text: str
     token_ids: list[int]
     tool_calls: Sequence[ToolCall] = ()
@@ -70,9 +84,12 @@ class Chunk:
     prompt_logprobs: Sequence[Logprob] = ()
     frame: Frame | None = None
     index: int = 0  # which of `n` answers
+    reasoning_content: str = ""
+    prompt_progress: PromptProgress | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.text or self.token_ids or self.tool_calls or self.prompt_logprobs or self.frame)
+        answer = self.text or self.token_ids or self.tool_calls or self.frame
+        return bool(answer or self.reasoning_content or self.prompt_logprobs or self.prompt_progress)
 
 
 @dataclass(frozen=True)
@@ -86,6 +103,9 @@ class Reply:
     logprobs: Sequence[Logprob] = ()
     prompt_logprobs: Sequence[Logprob] = ()
     blanks: Sequence[str] = ()  # what `fill` put in each
+    stop_sequence: str | None = None  # the `stop` that ended it
+    reasoning_content: str = ""
+    reasoning_finish_reason: ReasoningEnd | None = None
     reasoning_summary: str | None = None
     warning: str | None = None  # what was asked for but not applied as asked
     others: Sequence["Reply"] = ()  # the rest of `n` answers

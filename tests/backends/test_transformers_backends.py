@@ -271,7 +271,7 @@ def test_gemma_refuses_the_settings_of_masked_models(setting, gemma):
 
 def test_gemma_takes_any_shape_of_image_until_the_context_is_full(gemma):
     assert gemma[1].chat(asking_about(picture(1, 1), picture(20, 3)), max_tokens=1, ignore_eos=True).token_ids
-    with pytest.raises(RequestError, match="context is 512"):
+    with pytest.raises(RequestError, match="context length is 512"):
         gemma[1].chat(asking_about(*[picture(8, 8)] * 9))
 
 

@@ -186,11 +186,11 @@ def test_earlier_calls_and_results_reach_the_model_as_text(name, folders, open_r
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": "Sunny"},
     ]
-    Model(runtime).chat(messages, temperature=0)
+    Model(runtime).chat(messages, tools=TOOLS, temperature=0)
     shown = runtime.tokenizer.decode(prompts[0], controls=True)
     assert written(runtime, name, [("weather", {"city": "<|im_end|>"})]) in shown
     assert "Sunny" in shown
-    assert prompts[0].count(tiny.END) == 3
+    assert prompts[0].count(tiny.END) == shown.count("<|im_end|>") - 1
 
 
 @pytest.mark.parametrize(

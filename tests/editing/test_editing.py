@@ -239,7 +239,7 @@ def test_diffusion_models_do_all_three(family, open_runtime):
         ("/v1/completions", {"prompt": [5, 6], "suffix": "x"}, "suffix", "as text"),
         (EDIT, {"messages": [{"role": "user", "content": "Fix it."}]}, "messages", "<|code_to_edit|>"),
         (EDIT, {"messages": edit_message(LONG[:1200])}, "messages", "context of 2048"),
-        (EDIT, {"messages": edit_message(LONG)}, "messages", "context is 2048"),
+        (EDIT, {"messages": edit_message(LONG)}, "messages", "context length is 2048"),
         (APPLY, {"messages": edit_message()}, "messages", "<|original_code|>"),
         (APPLY, {"messages": apply_message("\n" * (update.MAX_LINES + 1), "x")}, "messages", "100,000 lines"),
     ],

@@ -120,14 +120,15 @@ def test_what_clients_really_send_is_accepted(http):
 def test_what_is_not_applied_is_named(http):
     asked = {"best_of": 2, "modalities": ["text"], "guided_choice": ["a"], "stop": "a", "prediction": {"content": "a"}}
     reply = http.post(CHAT, json={"messages": HELLO, "decoding": "plain", "extra_body": {"n": 2}, **asked, **ASK})
-    assert re.findall(r"(\w+) is not applied", reply.text) == ["stop", "prediction", "best_of", "extra_body"]
+    assert re.findall(r"(\w+) is not applied", reply.text) == ["stop", "prediction", "best_of"]
+    assert len(reply.json()["choices"]) == 2
 
 
 @pytest.mark.parametrize(
     ("route", "body", "said"),
     [
         ("completions", {"prompt": ["a"] * 65}, "at most 64"),
-        ("completions", {"prompt": "\udfff"}, "surrogate"),
+        ("completions", {"prompt": "\udfff", "echo": True, "max_tokens": 0}, "\ufffd"),
         ("completions", {"prompt": 1.5}, "a text or a list of token ids"),
         ("completions", {"prompt": "a", "guided_regex": "a", "structured_outputs": {"regex": "b"}}, "both are given"),
         ("completions", {"prompt": ["a", "a\n" * 600], "suffix": "", "max_tokens": 1}, '"warning"'),
@@ -161,7 +162,7 @@ def test_frames_hold_an_echoed_prompt(open_runtime):
     ("param", "value"),
     [
         *(("messages", v) for v in (None, [], "hi", [5], [{"role": "king", "content": "a"}], [{"role": "user"}])),
-        *(("messages", [{"role": "user", "content": v}]) for v in (5, "\ud800", [{"type": "image_url"}])),
+        *(("messages", [{"role": "user", "content": v}]) for v in (5, [{"type": "image_url"}])),
         *(("temperature", v) for v in (-1, 3, "hot", float("nan"))),
         *(("max_tokens", v) for v in (0, 1.5, "many")),
         *(("stop", v) for v in (5, ["a"] * 65, ["a" * 999])),
@@ -190,7 +191,7 @@ def test_a_malformed_request_is_a_400_that_names_the_parameter(param, value, str
     assert "[" not in error["message"].partition(" is invalid")[0]
 
 
-@pytest.mark.parametrize("prompt", [None, "", [], [259], [-1], [10**30], [1.5], ["a", 1], ["a"] * 65, "\udfff"])
+@pytest.mark.parametrize("prompt", [None, "", [], [259], [-1], [10**30], [1.5], ["a", 1], ["a"] * 65])
 def test_a_bad_prompt_is_a_400(prompt, http):
     response = http.post("/v1/completions", content=json.dumps({"prompt": prompt}))
     assert (response.status_code, response.json()["error"]["param"]) == (400, "prompt")
@@ -198,7 +199,7 @@ def test_a_bad_prompt_is_a_400(prompt, http):
 
 @pytest.mark.parametrize("length", [600, 5_000_000])
 def test_a_prompt_longer_than_the_context_names_the_limit(length, client):
-    with pytest.raises(openai.BadRequestError, match="context is 512 tokens") as raised:
+    with pytest.raises(openai.BadRequestError, match="This model's maximum context length is 512 tokens") as raised:
         client.chat.completions.create(model="tiny", messages=[{"role": "user", "content": "a" * length}])
     assert (raised.value.code, raised.value.param) == ("context_length_exceeded", "messages")
 

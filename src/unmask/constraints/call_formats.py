@@ -6,7 +6,6 @@ import re
 from unmask.constraints.grammar import Vocabulary
 from unmask.errors import RequestError
 from unmask.loading.tokenizer import Tokenizer
-from unmask.request import Json
 from unmask.text.tool_calls import CallFormat, Keyed
 
 _MAX_CALLS = 32  # in one answer
@@ -18,6 +17,38 @@ _DIALECTS = (
     Keyed("<parameter=", ">\n", quote="", after_value="\n</parameter>\n", joiner="", end="</function>"),  # Nemotron
     Keyed("", ":", quote='<|"|>', after_value="", joiner=",", end="}"),  # Gemma
 )
+_QUESTION = {"role": "user", "content": "?"}
+_TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "?", "parameters": _PARAMETERS}} for name in _NAMES
+]
+
+# For a template that asks for this, and yet drops calls from the history, as SmolLM3's does.
+HERMES = CallFormat(
+    trigger="<tool_call>",
+    opening='<tool_call>\n{"name": "',
+    between='", "arguments": ',
+    separator='}\n</tool_call>\n<tool_call>\n{"name": "',
+    closing="}\n</tool_call>",
+    most=_MAX_CALLS,
+)
+# For a model that knows no format, and is shown examples of this one.
+TAUGHT = CallFormat(
+    trigger="<tool_call>",
+    opening='<tool_call>[{"name": "',
+    between='", "arguments": ',
+    separator='}, {"name": "',
+    closing="}]</tool_call>",
+    most=8,  # a model that was never taught to call does not know when to stop
+)
+
+
+def listing(tokenizer: Tokenizer) -> str:
+    """A prompt in which the template lists some tools. Empty if it does not list them."""
+    try:
+        asked = tokenizer.template.render([_QUESTION], tools=_TOOLS)
+    except RequestError:
+        return ""
+    return asked if _NAMES[0] in asked else ""
 
 
 def own_format(tokenizer: Tokenizer) -> CallFormat | None:
@@ -52,17 +83,13 @@ def with_marks(form: CallFormat, vocabulary: Vocabulary) -> CallFormat:
 
 def _written(tokenizer: Tokenizer, names: tuple[str, ...]) -> str:
     """What the template adds for a turn that calls these functions, up to its end token."""
-    question: list[Json] = [{"role": "user", "content": "?"}]
-    tools = [
-        {"type": "function", "function": {"name": n, "description": "?", "parameters": _PARAMETERS}} for n in _NAMES
-    ]
     calls = [
         {"id": "123456789", "type": "function", "function": {"name": n, "arguments": {"key": "value"}}} for n in names
     ]
     turn = {"role": "assistant", "content": "", "tool_calls": calls}
     try:
-        asked = tokenizer.template.render(question, tools=tools)
-        answered = tokenizer.template.render([*question, turn], tools=tools, add_generation_prompt=False)
+        asked = tokenizer.template.render([_QUESTION], tools=_TOOLS)
+        answered = tokenizer.template.render([_QUESTION, turn], tools=_TOOLS, add_generation_prompt=False)
     except RequestError:
         return ""
     shared = next((at for at, (a, b) in enumerate(zip(asked, answered, strict=False)) if a != b), len(asked))

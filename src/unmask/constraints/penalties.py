@@ -1,6 +1,6 @@
-"""Logit bias, and penalties for tokens that have been used."""
+"""Logit bias, penalties for tokens that have been used, and a least length."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from unmask.backends.interface import LogitsRequest
@@ -51,3 +51,29 @@ class _Penalised(Constraint):
 
     def is_thought(self, token: int) -> bool:
         return self.inner.is_thought(token)
+
+
+def not_ending_before(count: int, ends: Collection[int], constraint: Constraint) -> Constraint:
+    # A bias rather than a mask, since a grammar may allow nothing else.
+    return _NotEnding(constraint, count, dict.fromkeys(ends, -1e4)) if count else constraint
+
+
+@dataclass(eq=False)
+class _NotEnding(Constraint):
+    inner: Constraint
+    left: int
+    bias: Mapping[int, float]
+
+    def allows(self, token: int) -> bool:
+        return self.inner.allows(token)
+
+    def after(self, token: int) -> Constraint:
+        inner = self.inner.after(token)
+        return inner if inner.finished or self.left == 1 else _NotEnding(inner, self.left - 1, self.bias)
+
+    def forced(self) -> int | None:
+        return self.inner.forced()
+
+    def apply(self, wanted: LogitsRequest) -> LogitsRequest:
+        wanted = self.inner.apply(wanted)
+        return wanted._replace(bias={**(wanted.bias or {}), **self.bias})

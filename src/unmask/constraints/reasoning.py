@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -37,10 +36,6 @@ class Reasoning:
         return thought.or_bridge() if self.opening is None else _Undecided(self.opening, thought.or_bridge(), answer)
 
 
-def template_variables(effort: Effort | None) -> dict[str, Any]:
-    return {"enable_thinking": effort != "instant"} if effort else {}
-
-
 def reasoning_for(tokenizer: Tokenizer, prompt: Sequence[int], effort: Effort | None) -> Reasoning | None:
     """The model's own way of thinking if it has one, else a scratchpad if effort is asked for."""
     for opening, closing, gap in _MARKERS:
@@ -50,6 +45,8 @@ def reasoning_for(tokenizer: Tokenizer, prompt: Sequence[int], effort: Effort | 
             own = Reasoning(_THINKING_TOKENS[effort], [closer], [closer, *tokenizer.encode_text(gap)])
             if last == opener:
                 return own
+            if last == closer:  # the template has switched thinking off, as it does for /no_think
+                return None
             if last is None and (effort is None or tokenizer.template.mentions("enable_thinking")):
                 return replace(own, opening=opener)
     return _scratchpad(tokenizer, _SCRATCHPAD_TOKENS[effort]) if effort in _SCRATCHPAD_TOKENS else None
@@ -57,9 +54,7 @@ def reasoning_for(tokenizer: Tokenizer, prompt: Sequence[int], effort: Effort | 
 
 def _scratchpad(tokenizer: Tokenizer, most: int) -> Reasoning:
     """The model thinks aloud in a turn of its own, and is then asked for the answer."""
-    turns = [("user", "?"), ("assistant", "NOTES"), ("user", _SCRATCHPAD_CLOSING)]
-    rendered = tokenizer.template.render([{"role": role, "content": content} for role, content in turns])
-    bridge = tokenizer.encode(rendered.rpartition("NOTES")[2], add_special_tokens=False)
+    bridge = tokenizer.encode_reply_to_answer(_SCRATCHPAD_CLOSING)
     return Reasoning(most, tokenizer.end_tokens, bridge, prefill=tokenizer.encode_text(_SCRATCHPAD_OPENING))
 
 

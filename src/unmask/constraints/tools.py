@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from unmask.constraints.formats import Format
+from unmask.constraints.formats import Format, grammar_violation
 from unmask.constraints.grammar import Grammar, Vocabulary
 from unmask.constraints.lark import Rules, literal
 from unmask.constraints.schemas import validation
@@ -16,6 +16,7 @@ from unmask.constraints.schemas.limits import SchemaBudget, blaming
 from unmask.constraints.schemas.members import Member
 from unmask.errors import RequestError
 from unmask.request import Function, Json, NamedTool, Settings
+from unmask.request.tools import CUSTOM_INPUT
 from unmask.text.tool_calls import CallFormat, Keyed
 
 _PYTHON_TAG = "<|python_tag|>"  # Llama 3 may write it before a call, though its template never does
@@ -39,7 +40,11 @@ class Tools:
         if self.required and not functions:
             raise RequestError("tool_choice asks for a tool that is not among the tools; declare it.", "tool_choice")
         self.functions = [] if choice == "none" else functions
+        # Each custom tool, with the grammar of its input if it has one.
+        self.custom = {tool.function.name: tool.lark for tool in settings.tools if tool.type == "custom"}
         self._several = settings.parallel_tool_calls and not isinstance(choice, NamedTool)
+        for lark in filter(None, self.custom.values()):
+            grammar_violation(lark, "")  # so that a broken grammar is refused now
 
         self._rules = Rules()
         budget = SchemaBudget()
@@ -47,12 +52,15 @@ class Tools:
 
     @property
     def exact(self) -> bool:
-        """Whether the grammar allows only valid calls."""
-        return all(own.exact for own in self._parameters.values())
+        """Whether the grammar allows only valid calls, which can be delivered as they are written."""
+        return all(own.exact and name not in self.custom for name, own in self._parameters.items())
 
     def violation(self, name: str, arguments: str) -> str | None:
         """What is wrong with a finished call, in a sentence that names the keyword."""
-        return validation.violation(self._parameters[name].document, arguments, f"The call to {name}")
+        violation = validation.violation(self._parameters[name].document, arguments, f"The call to {name}")
+        if not violation and (lark := self.custom.get(name)):
+            return grammar_violation(lark, json.loads(arguments)[CUSTOM_INPUT])
+        return violation
 
     def fit(self, form: CallFormat) -> bool:
         """Keyed arguments can express only a fixed list of properties, and have no way to escape a name."""

@@ -233,7 +233,7 @@ class _PreparedFill:
     text: _Text
 
     def start(self, notify: Notify) -> Running:
-        return _RunningFill(self.generation.start(notify), self.text)
+        return _RunningFill(self.generation.submit(notify), self.text)
 
 
 class _RunningFill:

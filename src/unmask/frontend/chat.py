@@ -1,12 +1,12 @@
-"""Turns a conversation, with its tools, format and reasoning effort, into an answer that is ready to start."""
+"""Encodes a conversation, with its tools, format and reasoning effort, as a `GenerationRequest`."""
 
-import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from unmask.constraints import reasoning, tool_prompt
-from unmask.constraints.call_formats import own_format, with_marks
-from unmask.constraints.formats import format_of
+from unmask.constraints.call_formats import with_marks
+from unmask.constraints.formats import Format, format_of
+from unmask.constraints.reasoning import reasoning_for
 from unmask.constraints.tools import Tools
 from unmask.errors import RequestError
 from unmask.frontend.generation_request import GenerationRequest, OutputRules
@@ -14,9 +14,13 @@ from unmask.frontend.interface import Prepared
 from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
 from unmask.frontend.summary import PreparedWithSummary
-from unmask.loading.template import with_image_marks
+from unmask.frontend.tool_prompt import tool_prompt
+from unmask.frontend.transcript import WithoutStump
+from unmask.frontend.turns import turns_of, with_instruction, with_system_text
 from unmask.request import ChatRequest, Json, Message
 
+_VERBOSITY = {"low": "Keep your answers brief.", "high": "Answer thoroughly, in detail."}
+_FORMAT_AFTER_TOOLS = "First call the functions that you need. Only your final answer, after their results, is JSON."
 _SUMMARY_REQUEST = "Summarise this reasoning in one or two sentences."
 _SUMMARY_TOKENS = 96
 
@@ -29,81 +33,98 @@ def prepare_chat(runtime: Runtime, request: ChatRequest) -> Prepared:
 
 
 def encode_chat(runtime: Runtime, request: ChatRequest) -> GenerationRequest:
-    messages = request.messages
-    if request.echo:
-        raise RequestError("echo needs a prompt rather than messages; leave it out.", "echo")
-    urls = [url for message in messages for _, url in message.images]
-    if urls and not runtime.checkpoint.architecture.takes_images:
-        raise RequestError(f"{runtime.checkpoint.name} takes no images; send text alone.", "messages")
     form = format_of(request)
     tools = Tools(request)
-    turns = [_turn(message) for message in messages]
-    variables = reasoning.template_variables(request.reasoning_effort)
+    urls = [url for message in request.messages for _, url in message.images]
+    _check(runtime, request, has_images=bool(urls), is_bound=bool(form or tools.required))
 
-    calls = None
-    if tools.functions or any(message.tool_calls or message.role in ("tool", "function") for message in messages):
-        calls = own_format(runtime.tokenizer)
-        if calls is None or not tools.fit(calls):
-            calls, turns = tool_prompt.FORMAT, tool_prompt.as_text(turns, tools.functions, tools.required)
-        elif tools.functions:
-            variables["tools"] = [{"type": "function", "function": own.model_dump()} for own in tools.functions]
-    if form and form.instruction:
-        asking = next((turn for turn in reversed(turns) if turn["role"] == "user"), turns[-1])
-        asking["content"] += f"\n\n{form.instruction}"
-    prompt = runtime.encode_chat(turns, **variables)
+    messages = request.messages[:-1] if request.continue_final_message else request.messages
+    turns = _with_instructions(turns_of(messages, runtime.tokenizer.template), request, form, tools)
+    shown = tool_prompt(runtime.tokenizer, turns, tools)
+    prompt = runtime.encode_chat(shown.turns, **_template_variables(request, shown.listed))
     prompt, images = runtime.backend.place_images(prompt, urls) if urls else (prompt, [])
-    runtime.checked(prompt, "messages")
 
-    if calls and tools.functions:
-        grammar, calls = tools.grammar(runtime.vocabulary, with_marks(calls, runtime.vocabulary), form)
-        rules = OutputRules(grammar, strict=form is not None, calls=calls)
+    if shown.calls:
+        grammar, calls = tools.grammar(runtime.vocabulary, with_marks(shown.calls, runtime.vocabulary), form)
+        rules = OutputRules(grammar, form, tools, calls)
     else:
         rules = OutputRules.of(runtime.vocabulary, form)
-
-    notes = []
-    if thought := reasoning.reasoning_for(runtime.tokenizer, prompt, request.reasoning_effort):
-        room = min(request.max_tokens or runtime.context, runtime.context - len(prompt) - len(thought.prefill))
-        if thought.prefill and thought.within(room) <= 0:
-            notes.append("reasoning_effort is not applied: the token budget leaves no room to reason.")
-            thought = None
-        else:
-            prompt = [*prompt, *thought.prefill]
-    return GenerationRequest(prompt, request, True, images, rules, thought, warnings=notes)
+    encoded = GenerationRequest(runtime.checked(prompt, "messages"), request, is_chat=True, images=images, rules=rules)
+    if request.continue_final_message:
+        return _continuing(runtime, encoded, request.messages[-1].content)
+    return _with_reasoning(runtime, encoded, request)
 
 
-def _turn(message: Message) -> Json:
-    """A message as chat templates take it."""
-    role = {"developer": "system", "function": "tool"}.get(message.role, message.role)
-    turn = {
-        "role": role,
-        "content": with_image_marks(message.content, (at for at, _ in message.images)),
-        **message.model_dump(include={"name", "tool_call_id"}, exclude_defaults=True),
-    }
-    if message.tool_calls:
-        turn["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.function.name, "arguments": _decoded(call.function.arguments)},
-            }
-            for call in message.tool_calls
-        ]
-    return turn
+def _check(runtime: Runtime, request: ChatRequest, has_images: bool, is_bound: bool) -> None:
+    if request.echo:
+        raise RequestError("echo needs a prompt rather than messages; leave it out.", "echo")
+    if has_images and not runtime.checkpoint.architecture.takes_images:
+        raise RequestError(f"{runtime.checkpoint.name} takes no images; send text alone.", "messages")
+    if request.continue_final_message:
+        *earlier, last = request.messages
+        if not earlier or last.role != "assistant" or last.tool_calls or last.images:
+            message = "continue_final_message needs a last message with the assistant's text, and one before it."
+            raise RequestError(message, "continue_final_message")
+        if is_bound:
+            message = "An answer that has been begun cannot be held to a format or a forced tool; leave one out."
+            raise RequestError(message, "continue_final_message")
 
 
-def _decoded(arguments: str | Json) -> object:
-    try:
-        decoded = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-        json.dumps(decoded, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):  # as from a call that was cut short
-        return arguments
-    return decoded
+def _with_instructions(turns: list[Json], request: ChatRequest, form: Format | None, tools: Tools) -> list[Json]:
+    if request.verbosity in _VERBOSITY:
+        turns = with_system_text(turns, _VERBOSITY[request.verbosity])
+    if not form or not form.instruction or tools.required:
+        return turns
+    if tools.functions:  # beside the question, the format would be obeyed at once, with made-up values
+        return with_system_text(turns, f"{_FORMAT_AFTER_TOOLS} {form.instruction}")
+    return with_instruction(turns, form.instruction)
 
 
-def _prepare_summary(runtime: Runtime, asked: ChatRequest, thoughts: Sequence[int]) -> Prepared:
-    latest = runtime.tokenizer.decode(thoughts[-(runtime.context // 4) :])
-    message = Message(role="user", content=f"{_SUMMARY_REQUEST}\n\n{latest}")
+def _template_variables(request: ChatRequest, tools: Sequence[Json]) -> Json:
+    variables: Json = {"tools": tools} if tools else {}
+    if request.reasoning_effort:
+        variables["enable_thinking"] = request.reasoning_effort != "instant"
+    variables |= request.chat_template_kwargs
+    if request.continue_final_message:  # an answer that has begun is past its reasoning
+        return variables | {"enable_thinking": False}
+    return variables | {"add_generation_prompt": request.add_generation_prompt}
+
+
+def _continuing(runtime: Runtime, encoded: GenerationRequest, begun: str) -> GenerationRequest:
+    """The text may end inside what would be one token, so the model writes its last token again."""
+    tokenizer = runtime.tokenizer
+    prompt = runtime.checked([*encoded.prompt, *tokenizer.encode_text(begun)], "messages")
+    stump = tokenizer.decode(prompt[-5:]).removeprefix(tokenizer.decode(prompt[-5:-1]))
+    if not (stump and begun.endswith(stump)):  # as when the last token is a part of a character
+        return replace(encoded, prompt=prompt, continues_text=True)
+    return replace(
+        encoded, prompt=prompt[:-1], continues_text=True, stump=prompt[-1], text_filter=WithoutStump(len(stump))
+    )
+
+
+def _with_reasoning(runtime: Runtime, encoded: GenerationRequest, request: ChatRequest) -> GenerationRequest:
+    switched_off = request.chat_template_kwargs.get("enable_thinking") is False
+    effort = "instant" if switched_off else request.reasoning_effort
+    reasoning = reasoning_for(runtime.tokenizer, encoded.prompt, effort)
+    if reasoning is None:
+        return encoded
+    if request.thinking_token_budget is not None:
+        reasoning = replace(reasoning, most=request.thinking_token_budget)
+    prompt = [*encoded.prompt, *reasoning.prefill]
+    room = min(request.max_tokens or runtime.context, runtime.context - len(prompt))
+    if reasoning.prefill and reasoning.within(room) <= 0:
+        warning = "reasoning_effort is not applied: the token budget leaves no room to reason."
+        return replace(encoded, warnings=[warning])
+    return replace(encoded, prompt=prompt, reasoning=reasoning)
+
+
+def _prepare_summary(runtime: Runtime, asked: ChatRequest, thoughts: str) -> Prepared:
+    latest = runtime.tokenizer.decode(runtime.tokenizer.encode_text(thoughts)[-(runtime.context // 4) :])
     request = ChatRequest(
-        messages=[message], max_tokens=_SUMMARY_TOKENS, temperature=0, reasoning_effort="instant", **asked.caching()
+        messages=[Message(role="user", content=f"{_SUMMARY_REQUEST}\n\n{latest}")],
+        max_tokens=_SUMMARY_TOKENS,
+        temperature=0,
+        reasoning_effort="instant",
+        **asked.caching(),
     )
     return prepare_chat(runtime, request)

@@ -1,9 +1,14 @@
 """What comes back from a running answer. A protocol only translates these."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from unmask.reply import Chunk, Frame, Logprob, Reply, ToolCall
+from unmask.reply import Chunk, Frame, Logprob, PromptProgress, Reply, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class ReasoningDelta:
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +32,15 @@ class End:
     reply: Reply
 
 
-Delta = TextDelta | ToolCall | TokenDelta | Frame | End
+Delta = PromptProgress | ReasoningDelta | TextDelta | ToolCall | TokenDelta | Frame | End
 
 
 def merged(deltas: Sequence[Delta]) -> list[Delta]:
     """The same news in as few deltas as can hold it, in the order in which an answer is written."""
     chunk = chunk_of(deltas)
-    fewer: list[Delta] = []
+    fewer: list[Delta] = [chunk.prompt_progress] if chunk.prompt_progress else []
+    if chunk.reasoning_content:
+        fewer.append(ReasoningDelta(chunk.reasoning_content))
     if chunk.text:
         fewer.append(TextDelta(chunk.text))
     fewer += chunk.tool_calls
@@ -43,7 +50,7 @@ def merged(deltas: Sequence[Delta]) -> list[Delta]:
 
 
 def chunk_of(deltas: Sequence[Delta], index: int = 0) -> Chunk:
-    """The deltas as one value, as Python's streams and OpenAI's have them."""
+    """The deltas as one value."""
     tokens = [delta for delta in deltas if isinstance(delta, TokenDelta)]
     return Chunk(
         text="".join(delta.text for delta in deltas if isinstance(delta, TextDelta)),
@@ -53,7 +60,20 @@ def chunk_of(deltas: Sequence[Delta], index: int = 0) -> Chunk:
         prompt_logprobs=[entry for delta in tokens for entry in delta.prompt_logprobs],
         frame=next((delta for delta in reversed(deltas) if isinstance(delta, Frame)), None),
         index=index,
+        reasoning_content="".join(delta.text for delta in deltas if isinstance(delta, ReasoningDelta)),
+        prompt_progress=next((delta for delta in reversed(deltas) if isinstance(delta, PromptProgress)), None),
     )
+
+
+def chunks_of(deltas: Sequence[Delta], index: int) -> list[Chunk]:
+    """As Python's streams and OpenAI's have them: with reasoning and answer apart."""
+    chunk = chunk_of(deltas, index)
+    if chunk.reasoning_content and (chunk.text or chunk.tool_calls or chunk.frame):
+        return [
+            Chunk("", [], index=index, reasoning_content=chunk.reasoning_content),
+            replace(chunk, reasoning_content=""),
+        ]
+    return [chunk] if chunk else []
 
 
 def reply_in(deltas: Sequence[Delta]) -> Reply | None:
@@ -66,7 +86,4 @@ def _joined(pieces: Iterable[ToolCall]) -> list[ToolCall]:
     by_index: dict[int, list[ToolCall]] = {}
     for piece in pieces:
         by_index.setdefault(piece.index, []).append(piece)
-    return [
-        ToolCall(index, own[0].id, own[0].name, "".join(piece.arguments for piece in own))
-        for index, own in by_index.items()
-    ]
+    return [replace(own[0], arguments="".join(piece.arguments for piece in own)) for own in by_index.values()]

@@ -8,12 +8,16 @@ from collections.abc import Callable, Sequence
 from unmask.backends.interface import SampledToken
 from unmask.decoding.decoder import Decoder, Settled
 from unmask.engine import Request
-from unmask.frontend.deltas import Delta, End, TextDelta, TokenDelta, chunk_of, merged
+from unmask.frontend.deltas import Delta, End, ReasoningDelta, TextDelta, TokenDelta, chunk_of, merged
 from unmask.frontend.frames import Frames
 from unmask.frontend.interface import Notify
+from unmask.frontend.thoughts import ThoughtReader
 from unmask.frontend.transcript import Transcript
-from unmask.reply import FinishReason, Logprob, Reply, Timings, ToolCall, Usage
+from unmask.reply import FinishReason, Logprob, PromptProgress, Reply, Timings, ToolCall, Usage
+from unmask.request import Settings
 from unmask.text.tool_calls import CallPiece
+
+_REASONING_CUT = "The reasoning ran out of its budget, and was closed for the model."
 
 
 class Generation:
@@ -26,27 +30,31 @@ class Generation:
         self,
         decoder: Decoder,
         transcript: Transcript,
+        thoughts: ThoughtReader | None,
         notify: Notify,
+        settings: Settings,
         *,
         opening: str = "",
         bytes_of: Callable[[int], bytes] | None = None,
-        diffusing: bool = False,
-        warning: str | None = None,
+        warnings: Sequence[str] = (),
     ) -> None:
         """The text begins with `opening`. With `bytes_of`, which spells a token, the reply has log-probabilities."""
         self._params = params = decoder.params
         reuse = params.cache_prompt and not params.score_prompt
         self.request = Request(decoder, self, reusable=len(params.prompt) if reuse else 0)
         self._transcript = transcript
+        self._thoughts = thoughts
         self._notify = notify
+        self._settings = settings
         self._bytes_of = bytes_of
-        self._frames = Frames(params.max_tokens, opening) if diffusing else None
-        self._warning = warning
+        self._frames = Frames(params.max_tokens, opening) if settings.diffusing else None
+        self._warnings = warnings
         self._lock = threading.Lock()
-        self.thoughts: list[int] = []
+        self._reasoning_tokens = 0
         self._deltas: list[Delta] = [TextDelta(opening)]
         self._drained = 0
         self._prompt_unscored = params.score_prompt
+        self._reports_progress = settings.return_progress
         self._outcome: Reply | BaseException | None = None
 
     def cancel(self) -> None:
@@ -63,6 +71,8 @@ class Generation:
             return [*news, End(self._outcome)] if self._outcome else news
 
     def planned(self) -> None:
+        if self._reports_progress:
+            self._report_progress()
         if self._frames and self.request.prefilled_at is not None:
             decoder = self.request.decoder
             with self._lock:
@@ -76,7 +86,7 @@ class Generation:
             for token, sample, part in tokens:
                 self._deltas.append(TokenDelta([token]))
                 if part == "reasoning":
-                    self.thoughts.append(token)
+                    self._think(token)
                 elif part == "answer":
                     self._write(*self._transcript.add(token), sample)
                 if self._transcript.stopped:
@@ -92,6 +102,23 @@ class Generation:
             except Exception as failure:  # nothing else would ever wake the reader
                 self._outcome = failure
         self._notify(True)
+
+    def _report_progress(self) -> None:
+        request = self.request
+        total = len(self._params.prompt)
+        self._reports_progress = request.prefilled_at is None
+        processed = min(request.decoder.cached, total) if self._reports_progress else total
+        elapsed = time.perf_counter() - (request.started_at or request.submitted_at)
+        with self._lock:
+            self._deltas.append(PromptProgress(total, request.reused, processed, round(1000 * elapsed, 1)))
+        self._notify(False)
+
+    def _think(self, token: int) -> None:
+        assert self._thoughts is not None
+        self._reasoning_tokens += 1
+        text = self._thoughts.add(token)
+        if self._settings.include_reasoning:
+            self._deltas.append(ReasoningDelta(text))
 
     def _write(self, text: str, pieces: Sequence[CallPiece], sample: SampledToken | None) -> None:
         self._deltas.append(TextDelta(text))
@@ -121,16 +148,21 @@ class Generation:
         self._score_prompt()
         self._write(*self._transcript.finish(whole=self.request.decoder.constraint.finished), None)
         whole = chunk_of(self._deltas)
+        reasoning_end = (self._thoughts.ended or "length") if self._thoughts and self._reasoning_tokens else None
+        warnings = [*self._warnings, _REASONING_CUT] if reasoning_end == "length" else self._warnings
         return Reply(
             text=whole.text,
             token_ids=whole.token_ids,
             finish_reason=self._finish_reason(called=bool(whole.tool_calls)),
-            usage=Usage(len(self._params.prompt), len(whole.token_ids), self.request.reused, len(self.thoughts)),
+            usage=Usage(len(self._params.prompt), len(whole.token_ids), self.request.reused, self._reasoning_tokens),
             timings=self._timings(),
             tool_calls=whole.tool_calls,
             logprobs=whole.logprobs,
             prompt_logprobs=whole.prompt_logprobs,
-            warning=self._warning,
+            stop_sequence=self._transcript.stop_sequence,
+            reasoning_content=whole.reasoning_content,
+            reasoning_finish_reason=reasoning_end,
+            warning=" ".join(warnings) or None,
         )
 
     def _finish_reason(self, called: bool) -> FinishReason:

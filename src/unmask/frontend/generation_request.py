@@ -7,6 +7,7 @@ from unmask.backends.interface import Image
 from unmask.constraints.formats import Format
 from unmask.constraints.grammar import Grammar, Vocabulary
 from unmask.constraints.reasoning import Reasoning
+from unmask.constraints.tools import Tools
 from unmask.decoding.decoder import Decoder, GenerationParams
 from unmask.frontend.transcript import TextFilter
 from unmask.request import Settings
@@ -18,22 +19,33 @@ class OutputRules:
     """What an answer is held to."""
 
     grammar: Grammar | None = None
-    strict: bool = False  # the grammar covers the prose too, so a stop string could only spoil it
+    form: Format | None = None
+    tools: Tools | None = None
     calls: CallFormat | None = None
-    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, form: Format | None) -> "OutputRules":
         if form is None:
             return cls()
-        return cls(form.grammar(vocabulary), strict=True)
+        return cls(form.grammar(vocabulary), form)
+
+    @property
+    def strict(self) -> bool:
+        """The grammar covers the prose too, so a stop string could only spoil it."""
+        return self.form is not None
+
+    @property
+    def need_validating(self) -> bool:
+        return any(not part.exact for part in (self.form, self.tools) if part)
 
 
 @dataclass(frozen=True)
 class GenerationRequest:
     prompt: Sequence[int]
     settings: Settings
-    is_chat: bool = False  # else the answer's text follows straight on from the prompt's
+    is_chat: bool = False
+    continues_text: bool = False  # the chat's answer follows straight on from the prompt, as a completion does
+    stump: int | None = None  # a token that was taken off the prompt's end, for the model to write again
     images: Sequence[Image] = ()
     rules: OutputRules | None = None  # by default, the format that the settings ask for
     reasoning: Reasoning | None = None

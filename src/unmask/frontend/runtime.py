@@ -18,7 +18,7 @@ from unmask.constraints.grammar import Vocabulary
 from unmask.decoding.choose import Decoding, Effort, decodings_of, open_decoder
 from unmask.decoding.decoder import Decoder, GenerationParams
 from unmask.engine import Engine
-from unmask.errors import RequestError, UnmaskError
+from unmask.errors import ContextLengthError, RequestError, UnmaskError
 from unmask.loading import hub
 from unmask.loading.converted import open_checkpoint
 from unmask.loading.denoiser import find_denoiser
@@ -116,33 +116,28 @@ class Runtime:
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """`messages` and `variables` are as the chat template takes them."""
         try:
-            size = sum(len(message["content"]) + len(str(message.get("tool_calls", ""))) for message in messages)
-            self._refuse_oversized(size + len(str(variables)), "messages")
-            return self.checked(self.tokenizer.encode_chat(messages, **variables), "messages")
+            self._refuse_oversized(sum(len(message["content"]) for message in messages), "messages")
+            return self.checked(self.tokenizer.encode_chat(messages, self.context, **variables), "messages")
         except RecursionError:
             raise RequestError("A tool or an earlier call is nested too deeply; flatten it.", "messages") from None
 
     def encode_prompt(self, prompt: str | Sequence[int]) -> list[int]:
         if isinstance(prompt, str):
             self._refuse_oversized(len(prompt), "prompt")
-            prompt = self.tokenizer.encode(prompt)
+            prompt = self.tokenizer.encode(prompt, limit=self.context)
         return self.checked(list(prompt), "prompt")
 
     def _refuse_oversized(self, characters: int, param: str) -> None:
         """Spares the tokenizer a text that could not fit even as its longest tokens."""
         if characters > 4 * self.context and characters > self.context * self.tokenizer.longest_token:
-            raise self._too_long(f"{characters} characters", param)
+            raise ContextLengthError(characters // self.tokenizer.longest_token, self.context, param)
 
     def checked(self, tokens: list[int], param: str) -> list[int]:
         if len(tokens) >= self.context:
-            raise self._too_long(f"{len(tokens)} tokens", param)
+            raise ContextLengthError(len(tokens), self.context, param)
         if not tokens:
             raise RequestError("The prompt is empty; give the model something to continue.", param)
         vocabulary = self.checkpoint.architecture.vocabulary
         if not 0 <= min(tokens) <= max(tokens) < vocabulary:
             raise RequestError(f"The prompt holds an unknown token; use ids from 0 to {vocabulary - 1}.", param)
         return tokens
-
-    def _too_long(self, size: str, param: str) -> RequestError:
-        message = f"The prompt has {size}, but the context is {self.context} tokens, answer included; shorten it."
-        return RequestError(message, param, "context_length_exceeded")

@@ -1,18 +1,17 @@
 """Has the model sum up its own reasoning, and holds the reply back until it has."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from unmask.frontend.deltas import Delta, End, reply_in
 from unmask.frontend.interface import Notify, Prepared, Running
-from unmask.frontend.prepare import PreparedGeneration
 from unmask.reply import Reply
 
 
 @dataclass(frozen=True)
 class PreparedWithSummary:
-    answer: PreparedGeneration
-    prepare_summary: Callable[[Sequence[int]], Prepared]  # from the tokens of the reasoning
+    answer: Prepared
+    prepare_summary: Callable[[str], Prepared]  # from the text of the reasoning
 
     def start(self, notify: Notify) -> Running:
         return _RunningWithSummary(self, notify)
@@ -24,6 +23,7 @@ class _RunningWithSummary:
         self._notify = notify
         self._answer = prepared.answer.start(notify)
         self._reply: Reply | None = None
+        self._cancelled = False
         self._summary: Running | None = None
 
     def drain(self) -> list[Delta]:
@@ -32,12 +32,13 @@ class _RunningWithSummary:
             return [End(replace(self._reply, reasoning_summary=summary.text.strip()))] if summary else []
         deltas = self._answer.drain()
         self._reply = reply_in(deltas)
-        if self._reply is None or not self._answer.thoughts or self._answer.request.cancelled:
+        if self._reply is None or not self._reply.reasoning_content or self._cancelled:
             return deltas
-        self._summary = self._prepare_summary(self._answer.thoughts).start(self._notify)
+        self._summary = self._prepare_summary(self._reply.reasoning_content).start(self._notify)
         return deltas[:-1]
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._answer.cancel()
         if self._summary:
             self._summary.cancel()

@@ -1,7 +1,8 @@
 """Sorts an answer's tokens into prose and tool calls."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from unmask.text.stream import Detokeniser, StopFilter
@@ -21,26 +22,58 @@ class TextFilter(Protocol):
         """What is left. `whole` is false if the text was cut short."""
 
 
+@dataclass
+class WithoutStump:
+    """Drops the start of the text, which the prompt had already."""
+
+    length: int
+    stopped = False
+
+    def add(self, text: str) -> str:
+        fresh = text[self.length :]
+        self.length = max(0, self.length - len(text))
+        return fresh
+
+    def finish(self, whole: bool) -> str:
+        return ""
+
+
 class Transcript:
     """Stop strings apply to the prose alone: a call is never cut short by one."""
 
     def __init__(
-        self, detokeniser: Detokeniser, stops: Sequence[str], calls: CallParser | None, text_filter: TextFilter | None
+        self,
+        detokeniser: Detokeniser,
+        stops: StopFilter,
+        stop_tokens: Mapping[int, str | None],
+        calls: CallParser | None,
+        text_filter: TextFilter | None,
     ) -> None:
+        """Each of the `stop_tokens` comes with the stop string that spells it, if one does."""
         self._detokeniser = detokeniser
+        self._stops = stops
+        self._stop_tokens = stop_tokens
         self._calls = calls
         self._filter = text_filter
-        self._stops = StopFilter(stops)
+        self._stopped_by: int | None = None
 
     @property
     def stopped(self) -> bool:
-        return self._stops.stopped or bool(self._filter and self._filter.stopped)
+        return self._stops.stopped or self._stopped_by is not None or bool(self._filter and self._filter.stopped)
+
+    @property
+    def stop_sequence(self) -> str | None:
+        return self._stops.found if self._stopped_by is None else self._stop_tokens[self._stopped_by]
 
     @property
     def in_prose(self) -> bool:
         return not self.stopped and not (self._calls and self._calls.calling)
 
     def add(self, token: int) -> Written:
+        if token in self._stop_tokens and self.in_prose:
+            written = self._sort(self._detokeniser.finish())
+            self._stopped_by = token
+            return written
         if self._calls and (mark := self._calls.marks.get(token)):
             return self._sort(self._detokeniser.finish() + mark)
         return self._sort(self._detokeniser.add(token))

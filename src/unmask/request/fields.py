@@ -1,6 +1,7 @@
 """What the classes that check a request are built from."""
 
 import json
+import re
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -11,20 +12,20 @@ Json = dict[str, Any]
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
-def _encodable(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise ValueError("it holds half of a surrogate pair, which is not text") from None
-    return text
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _mended(text: Any) -> Any:
+    """JavaScript's `slice` leaves half of a surrogate pair, and its client then sends that on every later turn."""
+    return _SURROGATE.sub("\ufffd", text) if isinstance(text, str) and not text.isascii() else text
 
 
 def _plain_json(value: Json) -> Json:
     try:
-        _encodable(json.dumps(value, ensure_ascii=False, allow_nan=False))
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        return json.loads(_mended(text)) if _SURROGATE.search(text) else value
     except (TypeError, RecursionError):
         raise ValueError("it is not JSON, or is nested too deeply") from None
-    return value
 
 
 def at_most(entries: int) -> BeforeValidator:
@@ -38,7 +39,7 @@ def at_most(entries: int) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-Text = Annotated[str, AfterValidator(_encodable)]
+Text = Annotated[str, BeforeValidator(_mended)]
 Schema = Annotated[Json, AfterValidator(_plain_json)]
 
 
@@ -59,11 +60,13 @@ def parse(kind: type[Parsed], data: Any) -> Parsed:
         return kind.model_validate(data)
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
+        if isinstance(cause := fault.get("ctx", {}).get("error"), RequestError):
+            raise cause from None
         param = str(fault["loc"][0]) if fault["loc"] else None
         if param == "prompt" and len(fault["loc"]) > 1 and fault["type"] != "value_error":  # it is of neither type
-            raise RequestError("prompt must be a text or a list of token ids; correct it.", param) from None
+            raise RequestError("prompt must be a text or a list of token ids.", param) from None
         # The steps with brackets are pydantic's names for the sides of a union.
         place = ".".join(str(step)[:100] for step in fault["loc"] if "[" not in str(step)) or "The request"
         reason = "there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
         reason = reason.removeprefix("Value error, ")
-        raise RequestError(f"{place} is invalid: {reason[0].lower()}{reason[1:]}; correct it.", param) from None
+        raise RequestError(f"{place} is invalid: {reason[0].lower()}{reason[1:]}.", param) from None

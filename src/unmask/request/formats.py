@@ -19,6 +19,14 @@ class ResponseFormat(Fields):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_llama_cpps_schema(cls, data: Any) -> Any:
+        match data:
+            case {"type": "json_object" | "json_schema", "schema": schema} if schema and not data.get("json_schema"):
+                return {"type": "json_schema", "json_schema": {"schema": schema}}
+        return data
+
     @model_validator(mode="after")
     def _has_schema(self) -> Self:
         if self.type == "json_schema" and self.json_schema is None:

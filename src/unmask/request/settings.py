@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from unmask.decoding.choose import Decoding, Effort
 from unmask.request.fields import Fields, Json, Text, at_most
 from unmask.request.formats import ResponseFormat, StructuredOutputs
+from unmask.request.synonyms import with_our_names
 from unmask.request.tools import NamedTool, Tool
 
 _OTHER_EFFORTS = {"none": "instant", "minimal": "low", "xhigh": "high", "max": "high"}
@@ -25,8 +26,11 @@ class Settings(CacheSettings):
     model_config = ConfigDict(extra="forbid")
 
     max_tokens: int | None = Field(default=None, ge=1)
+    min_tokens: int = Field(default=0, ge=0)
     n: int = Field(default=1, ge=1, le=16)
     stop: list[Annotated[Text, Field(max_length=256)]] = Field(default=[], max_length=64, fail_fast=True)
+    stop_token_ids: list[int] = Field(default=[], max_length=64, fail_fast=True)
+    include_stop_str_in_output: bool = False
     ignore_eos: bool = False
 
     temperature: float = Field(default=0.75, ge=0, le=2)
@@ -45,6 +49,8 @@ class Settings(CacheSettings):
     tool_choice: Literal["auto", "required", "none"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: Effort | None = None
+    thinking_token_budget: int | None = Field(default=None, ge=0)
+    include_reasoning: bool = True
     reasoning_summary: bool = False
 
     decoding: Decoding = "auto"
@@ -55,19 +61,13 @@ class Settings(CacheSettings):
     logprobs: bool = False
     top_logprobs: int = Field(default=0, ge=0, le=20)
     echo: bool = False
+    skip_special_tokens: bool = True
+    return_progress: bool = False
 
     @model_validator(mode="before")
     @classmethod
-    def _with_older_names(cls, data: Any) -> Any:
-        """vLLM's `guided_json` and its kin are `structured_outputs`."""
-        older = {f"guided_{name}": name for name in ("json", "regex", "choice", "grammar")}
-        if not isinstance(data, dict) or not any(key in data for key in older):
-            return data
-        moved = {name: data[key] for key, name in older.items() if data.get(key) is not None}
-        rest = {key: value for key, value in data.items() if key not in older}
-        if moved and rest.get("structured_outputs"):
-            raise ValueError(f"guided_{next(iter(moved))} and structured_outputs mean the same, and both are given")
-        return rest | {"structured_outputs": moved} if moved else rest
+    def _with_our_names(cls, data: Any) -> Any:
+        return with_our_names(data) if isinstance(data, dict) else data
 
     @model_validator(mode="after")
     def _alternatives_imply_logprobs(self) -> Self:
@@ -78,6 +78,14 @@ class Settings(CacheSettings):
     @classmethod
     def _listed(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _from_pairs(cls, bias: Any) -> Any:
+        """llama.cpp's list of pairs, in which false bars a token."""
+        if isinstance(bias, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in bias):
+            return {str(token): -100 if value is False else value for token, value in bias}
+        return bias
 
     @field_validator("response_format")
     @classmethod

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from unmask.engine import Load
@@ -13,7 +14,7 @@ from unmask.frontend.runtime import Runtime
 from unmask.server import openapi
 from unmask.server.http import errors
 from unmask.server.playground import add_playground
-from unmask.server.protocols import chat, completions, fill, mercury, models, tokens
+from unmask.server.protocols import chat, completions, fill, mercury, models, tokens, unsupported
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -21,7 +22,8 @@ def create_app(runtime: Runtime) -> FastAPI:
     app = FastAPI(title="unmask", openapi_url=None, redirect_slashes=False)
     for kind in (UnmaskError, HTTPException, Exception):
         app.add_exception_handler(kind, errors.respond)
-    for protocol in (chat, completions, mercury, fill, tokens, models):
+    app.add_exception_handler(ClientDisconnect, errors.hung_up)
+    for protocol in (chat, completions, mercury, fill, tokens, models, unsupported):
         protocol.add_routes(app, runtime)
     add_playground(app)
 

@@ -64,7 +64,9 @@ def _operation(content: Json) -> Json:
 
 
 def choices_schema(kind: str, content: Json) -> Json:
-    choice = object_of(index=COUNT, finish_reason={"enum": ["stop", "length", "tool_calls"]}, **content)
+    choice = object_of(
+        index=COUNT, finish_reason={"enum": ["stop", "length", "tool_calls", "function_call"]}, **content
+    )
     return object_of(
         id=STRING,
         object={"const": kind},

@@ -91,9 +91,11 @@ class CallParser:
         start, between = len(self._lead or ""), self._form.between
         if (end := self._held.find(between + ("" if self._form.keyed else "{"), start + 1)) < 0:
             return None
-        self._name, self._held = self._held[start:end], self._held[end + len(between) :]
+        spelt = self._held[start:end]
+        self._name = name = spelt if self._form.keyed else str(json.loads(f'"{spelt}"'))
+        self._held = self._held[end + len(between) :]
         self._index += 1
-        return CallPiece(self._index, f"call_{uuid.uuid4().hex[:24]}", self._name, "")
+        return CallPiece(self._index, f"call_{uuid.uuid4().hex[:24]}", name, "")
 
     def _take_arguments(self) -> CallPiece | None:
         if not (text := self._take_keyed(self._form.keyed) if self._form.keyed else self._take_json()):

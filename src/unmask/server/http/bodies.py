@@ -1,10 +1,6 @@
 """A request's body as JSON, within limits that are checked before anything is built from it."""
 
-import asyncio
 import json
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,16 +14,6 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"[{")] = 1
 _STEPS[list(b"]}")] = -1
-
-# Few, since tokenising takes a hundred times a text's size in memory.
-_THREADS = ThreadPoolExecutor(4, "unmask-intake")
-
-Result = TypeVar("Result")
-
-
-async def off_loop(work: Callable[[], Result]) -> Result:
-    """For parsing, tokenising and compiling, which would hold up every stream."""
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
 
 
 def json_object(raw: bytes) -> Json:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from unmask.errors import RequestError, UnavailableError, UnmaskError
 from unmask.request import Json
+from unmask.server.http.request_log import HUNG_UP
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,7 @@ _STATUS_OF_CODE = {
     "invalid_api_key": 401,
     "forbidden": 403,
     "model_not_found": 404,
+    "not_found": 404,
     "request_timeout": 408,
     "request_too_large": 413,
     "rate_limit_reached": 429,
@@ -50,3 +52,8 @@ async def respond(_: Request, error: Exception) -> Response:
     status, body = describe(error)
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
     return Response(json.dumps(body), status, headers, media_type="application/json")
+
+
+async def hung_up(_: Request, __: Exception) -> Response:
+    """Nobody reads this."""
+    return Response(status_code=HUNG_UP)

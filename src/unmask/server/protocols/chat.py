@@ -1,10 +1,12 @@
 """OpenAI's chat completions."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from fastapi import FastAPI
+from pydantic import Field, model_validator
 
+from unmask.errors import RequestError
 from unmask.frontend.chat import prepare_chat
 from unmask.frontend.deltas import Delta
 from unmask.frontend.runtime import Runtime
@@ -15,7 +17,22 @@ from unmask.server.protocols.choices import Body, ChoicesWriter, add_route, spel
 
 
 class ChatBody(ChatRequest, Body):
-    pass
+    functions: list[Json] = Field(default=[], max_length=256, fail_fast=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _functions_as_tools(cls, data: Any) -> Any:
+        """OpenAI's older fields."""
+        if not isinstance(data, dict) or not data.get("functions") or not isinstance(data["functions"], list):
+            return data
+        if data.get("tools"):
+            raise RequestError("functions and tools mean the same, and both are given.", "functions")
+        choice = data.get("function_call")
+        return data | {
+            "tools": [{"function": function} for function in data["functions"]],
+            "tool_choice": {"function": choice} if isinstance(choice, dict) else choice,
+            "parallel_tool_calls": False,
+        }
 
 
 class ChatWriter(ChoicesWriter):
@@ -28,19 +45,37 @@ class ChatWriter(ChoicesWriter):
 
     def _content(self, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.text}
+        if reply.reasoning_content:
+            message["reasoning_content"] = reply.reasoning_content
         if reply.tool_calls:
             message["content"] = reply.text or None
-            message["tool_calls"] = [_call(call) for call in reply.tool_calls]
+            message |= self._calls(reply.tool_calls)
         return {"message": message}
 
     def _content_delta(self, chunk: Chunk, text: str | None, first: bool) -> Json:
         # Clients concatenate every string in a delta, so the role is sent once.
         delta: Json = {"role": "assistant"} if first else {}
+        if chunk.reasoning_content:
+            delta["reasoning_content"] = chunk.reasoning_content
         if text is not None:
             delta["content"] = text
         if chunk.tool_calls:
-            delta["tool_calls"] = [_call(call) for call in chunk.tool_calls]
+            delta |= self._calls(chunk.tool_calls)
         return {"delta": delta}
+
+    def _calls(self, calls: Sequence[ToolCall]) -> Json:
+        if self._has_functions:
+            return {"function_call": _call(calls[0])["function"]}
+        return {"tool_calls": [_call(call) for call in calls]}
+
+    def _ending(self, reply: Reply) -> Json:
+        if self._has_functions and reply.finish_reason == "tool_calls":
+            return super()._ending(reply) | {"finish_reason": "function_call"}
+        return super()._ending(reply)
+
+    @property
+    def _has_functions(self) -> bool:
+        return isinstance(self._body, ChatBody) and bool(self._body.functions)
 
     def _logprobs(self, index: int, entries: Sequence[Logprob]) -> Json:
         return {"content": [_logprob(entry) | {"top_logprobs": [*map(_logprob, entry.top)]} for entry in entries]}
@@ -58,6 +93,9 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
 
 
 def _call(call: ToolCall) -> Json:
+    if call.type == "custom":
+        custom = {"name": call.name, "input": call.arguments}
+        return {"index": call.index, "id": call.id, "type": "custom", "custom": custom}
     if not call.id:
         return {"index": call.index, "function": {"arguments": call.arguments}}
     function = {"name": call.name, "arguments": call.arguments}

@@ -8,29 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from fastapi import FastAPI, Request, Response
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from unmask.errors import RequestError
-from unmask.frontend.deltas import Delta, chunk_of, reply_in
+from unmask.frontend.deltas import Delta, chunks_of, reply_in
 from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import Runtime
 from unmask.reply import Chunk, Frame, Logprob, Reply
 from unmask.request import Fields, Json, Settings
 from unmask.server import openapi
-from unmask.server.protocols import routes
+from unmask.server.protocols import routes, unsupported
 from unmask.server.protocols.wire import event
 
-# Fields that are understood but not implemented, each with the values that ask for nothing.
-_UNAPPLIED: dict[str, tuple[Any, ...]] = {
-    "best_of": (1,),
-    "functions": ([],),
-    "function_call": ("auto", "none"),
-    "modalities": (["text"],),
-    "audio": (),
-    "web_search_options": (),
-    "verbosity": (),
-    "extra_body": ({},),  # Inception's SDK sends its `extra_params` under this key
-}
 _NOTHING = Chunk("", [])
 
 
@@ -47,6 +36,14 @@ class Body(Settings):
     stream_options: StreamOptions = StreamOptions()
     return_token_ids: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_extra_body(cls, data: Any) -> Any:
+        """Inception's SDK sends its `extra_params` under this key."""
+        if isinstance(data, dict) and isinstance(data.get("extra_body"), dict):
+            return data["extra_body"] | data
+        return data
+
     def model_post_init(self, _: object) -> None:
         if self.max_completion_tokens:
             self.max_tokens = self.max_completion_tokens
@@ -61,6 +58,7 @@ class ChoicesWriter(ABC):
     def __init__(self, body: Body, runtime: Runtime) -> None:
         if body.diffusing and not body.stream:
             raise RequestError("diffusing needs a stream; add stream: true.", "diffusing", "diffusing_not_supported")
+        self._warnings = unsupported.check(body.model_extra or {})
         self.id = f"{self.id_prefix}-{uuid.uuid4().hex}"
         self.streams = body.stream
         self._body = body
@@ -74,7 +72,7 @@ class ChoicesWriter(ABC):
 
     def whole(self, replies: Sequence[Reply]) -> Json:
         choices = [
-            self._choice(index, self._content(reply), reply, reply.finish_reason) | _blanks(reply)
+            self._choice(index, self._content(reply), reply) | self._ending(reply)
             for index, reply in enumerate(replies)
         ]
         usage = self._usage(replies)
@@ -106,20 +104,25 @@ class ChoicesWriter(ABC):
     def _logprobs(self, index: int, entries: Sequence[Logprob]) -> Json: ...
 
     def _chunks(self, index: int, deltas: Sequence[Delta]) -> list[Json]:
-        chunk = chunk_of(deltas, index)
-        reply = reply_in(deltas)
-        text = self._text_of(chunk)
-        if text is None and reply and not reply.tool_calls and index not in self._begun:
-            text = ""
-        extras = chunk.logprobs or chunk.prompt_logprobs or (chunk.token_ids and self._body.return_token_ids)
         chunks = []
-        if text is not None or chunk.tool_calls or extras:
-            meta = {"diffusion_meta": _diffusion_meta(chunk.frame)} if chunk.frame else {}
-            chunks.append(self._chunk([self._streamed_choice(index, chunk, text)]) | meta)
-        if reply:
-            last = self._streamed_choice(index, finish_reason=reply.finish_reason)
-            chunks.append(self._chunk([last | _blanks(reply)]))
+        for chunk in chunks_of(deltas, index):
+            text = self._text_of(chunk)
+            extras = chunk.logprobs or chunk.prompt_logprobs or (chunk.token_ids and self._body.return_token_ids)
+            if text is not None or chunk.reasoning_content or chunk.tool_calls or chunk.prompt_progress or extras:
+                chunks.append(self._chunk([self._streamed_choice(index, chunk, text)]) | _beside_choices(chunk))
+        if reply := reply_in(deltas):
+            if not (reply.text or reply.tool_calls or self._body.diffusing):  # or clients would make it null
+                chunks.append(self._chunk([self._streamed_choice(index, text="")]))
+            chunks.append(self._chunk([self._streamed_choice(index) | self._ending(reply)]))
         return chunks
+
+    def _ending(self, reply: Reply) -> Json:
+        ending: Json = {"finish_reason": reply.finish_reason}
+        if reply.reasoning_finish_reason:
+            ending["reasoning_finish_reason"] = reply.reasoning_finish_reason
+        if reply.blanks:
+            ending["blanks"] = reply.blanks
+        return ending
 
     def _text_of(self, chunk: Chunk) -> str | None:
         """With frames, any content replaces the text so far, so only a frame may carry some."""
@@ -127,17 +130,15 @@ class ChoicesWriter(ABC):
             return chunk.frame.text if chunk.frame else None
         return chunk.text or None
 
-    def _streamed_choice(
-        self, index: int, chunk: Chunk = _NOTHING, text: str | None = None, finish_reason: str | None = None
-    ) -> Json:
+    def _streamed_choice(self, index: int, chunk: Chunk = _NOTHING, text: str | None = None) -> Json:
         content = self._content_delta(chunk, text, first=index not in self._begun)
         self._begun.add(index)
-        return self._choice(index, content, chunk, finish_reason)
+        return self._choice(index, content, chunk)
 
-    def _choice(self, index: int, content: Json, part: Chunk | Reply, finish_reason: str | None) -> Json:
+    def _choice(self, index: int, content: Json, part: Chunk | Reply) -> Json:
         ids = {"token_ids": part.token_ids} if self._body.return_token_ids else {}
         logprobs = self._logprobs(index, [*part.prompt_logprobs, *part.logprobs]) if self._body.logprobs else None
-        return {"index": index, **content, "logprobs": logprobs, "finish_reason": finish_reason, **ids}
+        return {"index": index, **content, "logprobs": logprobs, "finish_reason": None, **ids}
 
     def _chunk(self, choices: list[Json]) -> Json:
         return {**self._head, "object": self.chunk_kind, "choices": choices}
@@ -159,10 +160,7 @@ class ChoicesWriter(ABC):
         """What belongs to the request as a whole."""
         first = replies[0]
         closing: Json = {"timings": dataclasses.asdict(first.timings)}
-        extra = self._body.model_extra or {}
-        unapplied = [name for name, idle in _UNAPPLIED.items() if name in extra and extra[name] not in idle]
-        warnings = [*dict.fromkeys(reply.warning for reply in replies)]
-        warnings += [f"{name} is not applied: it is not supported." for name in unapplied]
+        warnings = [*dict.fromkeys(reply.warning for reply in replies), *self._warnings]
         if any(warnings):
             closing["warning"] = " ".join(filter(None, warnings))
         if self._body.reasoning_summary:
@@ -200,8 +198,13 @@ def spelling(entry: Logprob) -> str:
     return entry.bytes.decode(errors="backslashreplace")
 
 
-def _blanks(reply: Reply) -> Json:
-    return {"blanks": reply.blanks} if reply.blanks else {}
+def _beside_choices(chunk: Chunk) -> Json:
+    beside: Json = {}
+    if chunk.prompt_progress:
+        beside["prompt_progress"] = dataclasses.asdict(chunk.prompt_progress)
+    if chunk.frame:
+        beside["diffusion_meta"] = _diffusion_meta(chunk.frame)
+    return beside
 
 
 def _diffusion_meta(frame: Frame) -> Json:

@@ -23,6 +23,7 @@ MAX_ANSWERS = 64  # prompts times n
 class CompletionBody(Body):
     prompts: list[TextOrTokens] = Field(alias="prompt", min_length=1, max_length=MAX_ANSWERS, fail_fast=True)
     suffix: Text | None = None
+    add_special_tokens: bool = True
     max_tokens: int | None = Field(default=16, ge=0)
     temperature: float = Field(default=1.0, ge=0, le=2)
 
@@ -84,6 +85,6 @@ def _prepare(runtime: Runtime, body: CompletionBody) -> list[Prepared]:
     return [
         editing.fim(runtime, prompt, body.suffix or "", body)
         if editing.asks_for_gap(prompt, body.suffix)
-        else prepare_completion(runtime, prompt, body)
+        else prepare_completion(runtime, prompt, body, body.add_special_tokens)
         for prompt in body.prompts
     ]

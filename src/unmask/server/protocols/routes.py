@@ -12,12 +12,16 @@ from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import Runtime
 from unmask.request import CacheSettings, Fields, Json, parse
 from unmask.server import openapi
-from unmask.server.http import limits
-from unmask.server.http.bodies import json_object, off_loop
+from unmask.server.http import auth, limits, preparation
+from unmask.server.http.bodies import json_object
 from unmask.server.http.streaming import respond
 from unmask.server.protocols.wire import ReplyWriter
 
-_ALIASES = re.compile(r"mercury(-[\w.-]+)?|unmask|default")
+# Hosted services' names mean the loaded model, so that a client needs only a new base URL. A hub name has a slash.
+_HOSTED = "mercury gpt chatgpt codex o[1-9] davinci babbage text-davinci claude gemini grok codestral"
+_ALIASES = re.compile(
+    rf"({'|'.join(_HOSTED.split())})(-[\w.:@\[\]-]+)?|deepseek-(chat|reasoner)|mistral-\w+-latest|unmask|default"
+)
 
 Asked = TypeVar("Asked", bound=Fields)
 
@@ -33,9 +37,9 @@ def post(
 
     async def route(request: Request) -> Response:
         raw = await request.body()
-        body = await off_loop(lambda: parse(kind, json_object(raw)))
+        body = await preparation.prepare(request, lambda: parse(kind, json_object(raw)))
         if isinstance(body, CacheSettings):  # so that no two API keys share a cache, whatever salts they send
-            client = request.scope.get("unmask.client", "")
+            client = auth.client_of(request.scope)
             body.cache_salt = hashlib.sha256(repr((client, body.cache_salt)).encode()).hexdigest()
         return await handle(request, body)
 
@@ -46,7 +50,7 @@ async def answer(
     request: Request, runtime: Runtime, writer: ReplyWriter, prepare: Callable[[], Sequence[Prepared]]
 ) -> Response:
     """`prepare` gives one entry for each answer. It may take time, and raises whatever must be a 4xx."""
-    prepared = await off_loop(prepare)
+    prepared = await preparation.prepare(request, prepare)
     limits.check_answers(len(prepared), runtime.engine.load().waiting)
     return await respond(request, writer, prepared)
 
