@@ -8,7 +8,7 @@ from unmask.cli.terminal.piped import piped_text
 from unmask.errors import UnmaskError
 from unmask.frontend.runtime import DEFAULT_MODEL
 
-_KEYS = "Ctrl-C stops an answer, /new starts afresh, and Ctrl-D or /exit leaves."
+_KEYS = "Ctrl-C stops an answer, /think and /no_think switch thinking, /new starts afresh, and Ctrl-D or /exit leaves."
 
 
 def chat(
@@ -19,6 +19,7 @@ def chat(
     system: source.SystemOption = None,
     max_tokens: source.MaxTokensOption = None,
     temperature: source.TemperatureOption = None,
+    reasoning_effort: source.EffortOption = None,
     seed: int | None = None,
     variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
@@ -38,7 +39,9 @@ def chat(
     """
     from unmask.cli.terminal.view import View, print_legend, remark
 
-    answers, messages, unsent = source.open_source(command), source.opening(system), ""
+    answers = source.open_source(command)
+    messages = source.opening(system)
+    unsent = ""
     if interactive := sys.stdin.isatty():
         from unmask.cli.terminal.keyboard import Keyboard
 
@@ -58,10 +61,16 @@ def chat(
                 messages = source.opening(system)
                 remark("A new conversation.")
                 continue
+            case "/think" | "/no_think" as switch:
+                thinks = switch == "/think"
+                answers.settings["reasoning_effort"] = "medium" if thinks else "instant"
+                remark("It thinks before it answers." if thinks else "It answers at once.")
+                continue
             case "/help" | "/?":
                 remark(_KEYS)
                 continue
-        view, asked = View(), [*messages, {"role": "user", "content": line}]
+        view = View()
+        asked = [*messages, {"role": "user", "content": line}]
         try:
             view.show(answers, asked)
         except (KeyboardInterrupt, UnmaskError) as error:

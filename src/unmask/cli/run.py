@@ -18,6 +18,7 @@ def run(
     system: source.SystemOption = None,
     max_tokens: source.MaxTokensOption = None,
     temperature: source.TemperatureOption = None,
+    reasoning_effort: source.EffortOption = None,
     top_p: float | None = None,
     top_k: int | None = None,
     seed: int | None = None,

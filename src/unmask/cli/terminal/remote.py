@@ -7,6 +7,7 @@ import httpx
 
 from unmask.cli.terminal.source import AnswerStream, Ending
 from unmask.errors import UnmaskError
+from unmask.frontend.deltas import ReasoningDelta
 from unmask.measure.sse import Json, error_message, events
 from unmask.model import Messages
 from unmask.reply import Frame, FrameToken
@@ -21,11 +22,11 @@ class RemoteSource:
         if not (key.isascii() and key.isprintable()):
             raise UnmaskError("The API key holds characters that no key has; check --api-key and UNMASK_API_KEY.")
         self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
-        self._settings = {name: value for name, value in settings.items() if value not in (None, (), [])}
+        self.settings = {name: value for name, value in settings.items() if value not in (None, (), [])}
 
     def answer(self, messages: Messages, diffusing: bool) -> AnswerStream:
         streaming = {"stream": True, "stream_options": {"include_usage": True}, "diffusing": diffusing}
-        body = json.dumps({"messages": messages, **streaming, **self._settings})
+        body = json.dumps({"messages": messages, **streaming, **self.settings})
         route = f"{self._url}/v1/chat/completions"
         try:
             with httpx.stream("POST", route, content=body, headers=self._headers, timeout=_TIMEOUT) as response:
@@ -47,7 +48,10 @@ def _read(response: httpx.Response) -> AnswerStream:
     for chunk in events(response.iter_bytes()):
         closing |= {name: value for name, value in chunk.items() if value}
         for choice in chunk["choices"]:
-            reason, text = choice.get("finish_reason") or reason, choice["delta"].get("content") or ""
+            reason = choice.get("finish_reason") or reason
+            if thought := choice["delta"].get("reasoning_content"):
+                yield ReasoningDelta(thought)
+            text = choice["delta"].get("content") or ""
             yield _frame(text, chunk["diffusion_meta"]) if "diffusion_meta" in chunk else text
     if reason is None:
         raise httpx.ReadError("The stream was cut short.")

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Protocol
 from typer import Context, Option
 
 from unmask.cli import options
+from unmask.decoding.choose import Effort
 from unmask.errors import UnmaskError
+from unmask.frontend.deltas import ReasoningDelta
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.model import Messages, Model
 from unmask.reply import Frame
@@ -15,7 +17,8 @@ from unmask.request import Settings, parse
 
 SystemOption = Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")]
 MaxTokensOption = Annotated[int | None, Option(help="Until the answer ends if left out.")]
-TemperatureOption = Annotated[float | None, Option(help="0 is greedy.  [default: 0.75]")]
+TemperatureOption = Annotated[float | None, Option(help="0 is greedy.  [default: the model's own, or 0.75]")]
+EffortOption = Annotated[Effort | None, Option(help="How long the model thinks before it answers.")]
 UrlOption = Annotated[str | None, Option("--url", metavar="URL", help="Ask a running server, and load nothing.")]
 KeyOption = Annotated[str | None, Option(metavar="KEY", envvar="UNMASK_API_KEY", help="For --url.")]
 
@@ -28,24 +31,31 @@ class Ending:
     warning: str | None
 
 
-# An answer is frames, each replacing the last, or else pieces of text that add up; then its ending.
-AnswerStream = Generator[Frame | str | Ending]
+# Any reasoning; then frames, each replacing the last, or else pieces of text that add up; then the ending.
+AnswerStream = Generator[ReasoningDelta | Frame | str | Ending]
 
 
 class AnswerSource(Protocol):
+    settings: dict[str, Any]
+
     def answer(self, messages: Messages, diffusing: bool) -> AnswerStream:
         """Closing it cancels the request."""
 
 
 class LocalSource:
     def __init__(self, runtime: Runtime, settings: dict[str, Any]) -> None:
-        self._model, self._settings = Model(runtime), settings
+        self.settings = settings
+        self._model = Model(runtime)
         self._chats = runtime.tokenizer.template.exists
 
     def answer(self, messages: Messages, diffusing: bool) -> AnswerStream:
         prompt = messages if self._chats else "\n\n".join(message["content"] for message in messages)
-        with self._model.stream(prompt, diffusing=diffusing, **self._settings) as stream:
-            yield from filter(None, (chunk.frame if diffusing else chunk.text for chunk in stream))
+        with self._model.stream(prompt, diffusing=diffusing, **self.settings) as stream:
+            for chunk in stream:
+                if chunk.reasoning_content:
+                    yield ReasoningDelta(chunk.reasoning_content)
+                if shown := chunk.frame if diffusing else chunk.text:
+                    yield shown
             reply = stream.reply()
         yield Ending(reply.usage.completion_tokens, reply.timings.forward_passes, reply.finish_reason, reply.warning)
 

@@ -12,11 +12,13 @@ from rich.live import Live
 from rich.text import Text
 
 from unmask.cli.terminal.source import AnswerSource, Ending
+from unmask.frontend.deltas import ReasoningDelta
 from unmask.model import Messages
 from unmask.reply import Frame, FrameToken
 
 # Under NO_COLOR the colours go, and the rest still tells the states apart.
 _STYLES = {"masked": "dim", "drafted": "italic bright_blue", "corrected": "underline yellow", "settled": ""}
+_THOUGHT_STYLE = "dim italic"
 _DRAW_EVERY_S = 0.04
 _PICTURES = (
     {code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in "\t\n"}
@@ -48,6 +50,7 @@ class View:
             sys.stdout.reconfigure(errors="replace")
         self._console = Console()
         self._live = sys.stdout.isatty() and self._console.is_interactive
+        self._thought = ""  # its open line
         self._final = ""
         self._printed = 0  # characters of it
         self._first = 0  # the number of places in it
@@ -58,7 +61,9 @@ class View:
         return self._final + "".join(token.text for token in itertools.takewhile(_is_settled, self._open))
 
     def show(self, source: AnswerSource, messages: Messages) -> None:
-        began, drawn, first_s = time.perf_counter(), 0.0, None
+        began = time.perf_counter()
+        drawn = 0.0
+        first_s = None
         screen = Live(self, console=self._console, auto_refresh=False, transient=True, redirect_stderr=False)
         try:
             with (
@@ -79,18 +84,34 @@ class View:
                         self._print(self._final.rfind("\n") + 1)
                         screen.refresh()
         finally:
+            self._print_thought(len(self._thought))
             self._final, self._open = self.text, ()
             self._print(len(self._final))
             if self._final and not self._live:
                 print(flush=True)
         _report(ending, seconds, first_s)
 
-    def _take(self, news: Frame | str) -> None:
+    def _take(self, news: ReasoningDelta | Frame | str) -> None:
+        if isinstance(news, ReasoningDelta):
+            self._thought += news.text
+            self._print_thought(self._thought.rfind("\n") + 1)
+            return
+        if news.tokens if isinstance(news, Frame) else news:
+            self._print_thought(len(self._thought))
         if isinstance(news, str):
             self._final += news
         else:
             self._final += "".join(token.text for token in self._open[: news.first - self._first])
             self._first, self._open = news.first, news.tokens
+
+    def _print_thought(self, end: int) -> None:
+        """Reasoning is no part of the answer, so in a pipe it goes to standard error."""
+        lines = self._thought[:end]
+        self._thought = self._thought[end:]
+        if lines and self._live:
+            self._console.print(Text(harmless(lines).removesuffix("\n"), _THOUGHT_STYLE))
+        elif lines:
+            remark(lines.removesuffix("\n"), _THOUGHT_STYLE)
 
     def _print(self, end: int) -> None:
         piece, self._printed = self._final[self._printed : end], max(end, self._printed)
@@ -100,7 +121,8 @@ class View:
             self._console.print(Text(harmless(piece).removesuffix("\n")))
 
     def __rich_console__(self, console: Console, room: ConsoleOptions) -> RenderResult:
-        text, in_prefix = Text(harmless(self._final[self._printed :])), True
+        text = Text.assemble((harmless(self._thought), _THOUGHT_STYLE), harmless(self._final[self._printed :]))
+        in_prefix = True
         for token in self._open:
             in_prefix &= _is_settled(token)
             # A draft's line breaks are shown, not made: they come and go.
