@@ -128,7 +128,7 @@ void Mixer::multiply(Matrix Mlp::* matrix, Operand x, Emit emit, float* out, int
   machine_.pool.run(static_cast<int>(queues_.size()) * tiles, [&](int task, int) {
     const Queue& queue = queues_[task / tiles];
     float* own = out + static_cast<size_t>(queue.first) * width;
-    machine_.kernels.multiply((queue.mlp->*matrix).times(x.row(queue.first), queue.rows, emit, own, width),
+    machine_.kernels.multiply((queue.mlp->*matrix).times(machine_, x.row(queue.first), queue.rows, emit, own, width),
                               task % tiles);
   });
 }

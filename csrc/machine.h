@@ -5,6 +5,7 @@
 #include <mutex>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "kernels/kernels.h"
 #include "pool.h"
@@ -14,9 +15,14 @@ namespace unmask {
 struct Machine {
   Machine(const Kernels& chosen, int threads) : kernels(chosen), pool(threads) {}
 
+  Prefetch prefetch_for(size_t rows) const {
+    return rows <= prefetches.size() ? prefetches[rows - 1] : Prefetch::kNextTile;
+  }
+
   const Kernels& kernels;
   Pool pool;
-  std::mutex in_use;  // the pool and all scratch memory serve one caller at a time
+  std::vector<Prefetch> prefetches{Prefetch::kNone};  // for one row, two rows, ...
+  std::mutex in_use;                                  // the pool and all scratch memory serve one caller at a time
 };
 
 // Becomes a ValueError in Python.

@@ -17,7 +17,7 @@ void pack(Machine& machine, const float* weights, int tile_count, int inputs, Fo
 }
 
 void Multiplier::multiply(const Matrix& matrix, const float* x, int rows, Norm norm, Emit emit, float* out, int width) {
-  const Product product = matrix.times(prepare(matrix, x, rows, norm).data, rows, emit, out, width);
+  const Product product = matrix.times(machine_, prepare(matrix, x, rows, norm).data, rows, emit, out, width);
   machine_.pool.run(matrix.tile_count, [&](int tile, int) { machine_.kernels.multiply(product, tile); });
 }
 

@@ -18,8 +18,8 @@ struct Matrix {
     return inputs == wanted_inputs && tile_count == pieces(outputs, kTile);
   }
 
-  Product times(const void* x, int rows, Emit emit, float* out, int width) const {
-    return {format, tiles, scales, bias, x, rows, inputs, emit, out, width};
+  Product times(const Machine& machine, const void* x, int rows, Emit emit, float* out, int width) const {
+    return {format, tiles, scales, bias, x, rows, inputs, emit, out, width, machine.prefetch_for(rows)};
   }
 };
 

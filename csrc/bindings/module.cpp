@@ -123,6 +123,11 @@ NB_MODULE(_core, module) {
 
   nb::enum_<Emit>(module, "Emit").value("STORE", Emit::kStore).value("ADD", Emit::kAdd).value("SWIGLU", Emit::kSwiGlu);
 
+  nb::enum_<Prefetch>(module, "Prefetch")
+      .value("NONE", Prefetch::kNone)
+      .value("AHEAD", Prefetch::kAhead)
+      .value("NEXT_TILE", Prefetch::kNextTile);
+
   nb::class_<PyMatrix>(module, "Matrix")
       .def(nb::init<decltype(PyMatrix::tiles), std::optional<Vector>, std::optional<Vector>, int>(), "tiles"_a,
            "scales"_a.none(), "bias"_a.none(), "inputs"_a);
@@ -135,6 +140,13 @@ NB_MODULE(_core, module) {
             new (self) PyMachine(kernels_named(kernels), threads);
           },
           "kernels"_a, "threads"_a)
+      .def(
+          "prefetch_by_rows",
+          [](PyMachine& self, std::vector<Prefetch> prefetches) {
+            Working working(self);
+            self.prefetches = std::move(prefetches);
+          },
+          "prefetches"_a)
       .def("pack", pack_tiles, "weights"_a, output("tiles"), output("scales"))
       .def("multiply", multiply, "matrix"_a, "x"_a, output("out"), "emit"_a = Emit::kStore, "norm"_a = nb::none(),
            "eps"_a = 0.0f)

@@ -14,8 +14,6 @@ struct Avx2 {
   static constexpr int kLanes = 8;
   static constexpr int kInt8Rows = 6;
   static constexpr int kInt8Columns = kPanel;
-  static constexpr int kMinSweeps = 1;
-  static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 3;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }

@@ -7,9 +7,6 @@ namespace unmask {
 namespace {
 
 struct Avx512Bw : Avx512 {
-  static constexpr int kMinSweeps = 1;
-  static constexpr bool kPrefetchOneRow = true;  // it saves Skylake a tenth
-
   static UNMASK_INLINE UnsignedShorts load_bytes(const uint8_t* from) {
     return (UnsignedShorts)_mm512_loadu_si512(from);
   }

@@ -6,9 +6,6 @@ namespace unmask {
 namespace {
 
 struct Avx512Vnni : Avx512 {
-  static constexpr int kMinSweeps = 2;  // on Zen 5, eight rows take a sixth longer in one sweep than in two
-  static constexpr bool kPrefetchOneRow = false;
-
   // In assembly, because compilers copy the accumulator round the intrinsic.
   static UNMASK_INLINE void add_dot(__m512i& sum, __m512i weights, __m512i codes) {
 #ifdef __AVX512VNNI__

@@ -13,8 +13,6 @@ struct Neon {
   static constexpr int kLanes = 4;
   static constexpr int kInt8Rows = 4;
   static constexpr int kInt8Columns = kPanel;
-  static constexpr int kMinSweeps = 1;
-  static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 3;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }

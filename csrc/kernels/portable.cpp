@@ -14,8 +14,6 @@ struct Portable {
   static constexpr int kLanes = 4;
   static constexpr int kInt8Rows = 2;
   static constexpr int kInt8Columns = kPanel;
-  static constexpr int kMinSweeps = 1;
-  static constexpr bool kPrefetchOneRow = false;
   static constexpr int kFloatRows = 1;
 
   static UNMASK_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }

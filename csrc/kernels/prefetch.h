@@ -7,7 +7,7 @@
 
 namespace unmask {
 
-// For one row: with so little arithmetic between the loads, Zen follows the two panels faster by itself.
+// With little arithmetic between the loads, some CPUs follow the two panels faster by themselves.
 struct NoPrefetcher {
   static constexpr bool kWaitsOnMemory = true;
 

@@ -63,9 +63,12 @@ class ProductKernels {
   static void multiply_int8(const Product& product, int tile) {
     const size_t panel_bytes = size_t{kPanel} * round_up(product.inputs, kGroup);
     const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + 2 * panel_bytes * tile;
-    if (product.rows == 1 && !Isa::kPrefetchOneRow) return sweep_rows<1>(product, tile, 1, weights, NoPrefetcher{});
-    const int sweeps = most(pieces(product.rows, Isa::kInt8Rows), Isa::kMinSweeps);
-    if (sweeps == 1) return sweep_rows(product, tile, 1, weights, PanelPrefetcher(weights, panel_bytes));
+    int sweeps = pieces(product.rows, Isa::kInt8Rows);
+    if (product.prefetch == Prefetch::kNone) return sweep_rows(product, tile, sweeps, weights, NoPrefetcher{});
+    if (product.rows == 1 || (product.prefetch == Prefetch::kAhead && sweeps == 1)) {
+      return sweep_rows(product, tile, 1, weights, PanelPrefetcher(weights, panel_bytes));
+    }
+    sweeps = most(sweeps, 2);
     const uint8_t* next_tile = weights + 2 * panel_bytes;
     const size_t share = pieces(kPanelRunBytes, sweeps);
     if (share <= 64) return sweep_rows(product, tile, sweeps, weights, SharedPrefetcher<1>{next_tile, share});
@@ -93,20 +96,18 @@ class ProductKernels {
   }
 
   // Calls body.operator()<Rows>(first) for each sweep. They are of about equal size.
-  template <int MostRows = Isa::kInt8Rows>
   static UNMASK_INLINE void in_sweeps(int rows, int sweeps, auto body) {
     for (int first = 0; sweeps > 0; --sweeps) {
       const int count = pieces(rows - first, sweeps);
-      S::template with_count<MostRows>(
+      S::template with_count<Isa::kInt8Rows>(
           count, [&]<int Rows>() __attribute__((always_inline)) { body.template operator()<Rows>(first); });
       first += count;
     }
   }
 
-  template <int MostRows = Isa::kInt8Rows>
   static void sweep_rows(const Product& product, int tile, int sweeps, const uint8_t* weights, auto prefetcher) {
     const int groups = pieces(product.inputs, kGroup);
-    in_sweeps<MostRows>(product.rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
+    in_sweeps(product.rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
       const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
       alignas(64) float sums[Rows * kTile];
       UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);

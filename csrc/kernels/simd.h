@@ -7,8 +7,6 @@
 //   multiply_group<Rows>      one group of an int8 tile's kInt8Columns times a few rows, `stride` groups apart
 //   kInt8Rows, kFloatRows     how many rows its registers hold
 //   kInt8Columns              and how many columns: one panel's, or both
-//   kMinSweeps              how many sweeps over a tile several rows are spread over, even if fewer would hold them
-//   kPrefetchOneRow           whether even one row needs help to keep memory busy
 #pragma once
 
 #include <cstring>

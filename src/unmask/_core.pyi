@@ -27,11 +27,17 @@ class Emit(enum.Enum):
     ADD = 1
     SWIGLU = 2
 
+class Prefetch(enum.Enum):
+    NONE = 0
+    AHEAD = 1
+    NEXT_TILE = 2
+
 class Matrix:
     def __init__(self, tiles: NDArray[Any], scales: _Floats | None, bias: _Floats | None, inputs: int) -> None: ...
 
 class Machine:
     def __init__(self, kernels: str, threads: int) -> None: ...
+    def prefetch_by_rows(self, prefetches: Sequence[Prefetch]) -> None: ...
     def pack(self, weights: _Floats, tiles: NDArray[np.uint8], scales: _Floats) -> None: ...
     def multiply(
         self, matrix: Matrix, x: _Floats, out: _Floats, emit: Emit = ..., norm: _Floats | None = None, eps: float = 0

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
@@ -118,9 +119,10 @@ def _read_into(out: NDArray[Any], file: io.FileIO | io.BufferedReader, offset: i
 def write_tensors(path: Path, tensors: Tensors, metadata: Mapping[str, str], header_bytes: int = 1 << 16) -> None:
     """Writes safetensors from a stream, so that only one tensor need be in memory.
 
-    The header comes first but is known last: `header_bytes` are set aside for it and padded with spaces.
+    The header comes first but is known last: `header_bytes` are set aside for it and padded with spaces. So
+    `metadata` may be filled in as the tensors are drawn.
     """
-    header: dict[str, Any] = {"__metadata__": dict(metadata)}
+    header: dict[str, Any] = {}
     with replacing(path) as file:
         file.seek(header_bytes)
         for name, tensor in tensors:
@@ -128,7 +130,7 @@ def write_tensors(path: Path, tensors: Tensors, metadata: Mapping[str, str], hea
             file.write(np.ascontiguousarray(tensor).reshape(-1).data)
             offsets = [start, start + tensor.nbytes]
             header[name] = {"dtype": _DTYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
-        text = json.dumps(header, separators=(",", ":")).encode()
+        text = json.dumps({"__metadata__": dict(metadata), **header}, separators=(",", ":")).encode()
         if len(text) > header_bytes - 8:
             raise ValueError(f"the header of {path} needs {len(text) + 8} bytes")
         file.seek(0)
@@ -165,10 +167,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
     """Waits for other processes that write `path` this way. What a killed one left of it can then go at once."""
-    with contextlib.suppress(OSError):  # writing will say what is wrong
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with system.locking(path.parent) as locked:
-        _remove_abandoned(path.parent, glob.escape(path.name), 0 if locked else _ABANDONED_AFTER_S)
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # writing will say what is wrong
+            stack.enter_context(FileLock(path.with_name(f"{path.name}.lock")))
+            _remove_abandoned(path.parent, glob.escape(path.name), 0)
         yield
 
 

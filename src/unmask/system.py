@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+_THREAD_ADDRESS_SPACE = 1 << 30  # a stack and a malloc arena each, for the threads that serve and tokenise
+
 
 def home() -> Path:
     """Where packed weights, trained denoisers and training runs are kept."""
@@ -32,7 +34,7 @@ def default_threads(root: Path = Path("/")) -> int:
 
 
 def memory_bytes(root: Path = Path("/")) -> int:
-    """Physical memory, within the cgroup's limit."""
+    """Physical memory, within the limits of the cgroup and of the address space."""
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size first, total memory second
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
@@ -43,23 +45,18 @@ def memory_bytes(root: Path = Path("/")) -> int:
         for name in ("memory.max", "memory.limit_in_bytes")
     ]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit()), *_address_space_left(root)])
 
 
-@contextlib.contextmanager
-def locking(folder: Path) -> Iterator[bool]:
-    """Holds a folder against other processes, and says whether it can. The lock ends with its holder, killed or not."""
-    with contextlib.ExitStack() as stack:
-        locked = False
-        if sys.platform != "win32":
-            import fcntl
+def _address_space_left(root: Path) -> Iterator[int]:
+    """Under `ulimit -v`, mapped weights and reserved cache count in full, and so do threads yet to start."""
+    if sys.platform == "linux":
+        import resource
 
-            with contextlib.suppress(OSError):
-                handle = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, handle)
-                fcntl.flock(handle, fcntl.LOCK_EX)
-                locked = True
-        yield locked
+        limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if limit != resource.RLIM_INFINITY:
+            mapped = int((_read(root / "proc/self/statm") or "0").split()[0]) * mmap.PAGESIZE
+            yield max(0, limit - mapped - _THREAD_ADDRESS_SPACE)
 
 
 def reserve(size: int) -> mmap.mmap:

@@ -1,7 +1,9 @@
 """The native backend's weights: their types, which one fits, and the cache that they are packed into."""
 
 import dataclasses
+import functools
 import os
+import random
 import subprocess
 import sys
 
@@ -9,10 +11,11 @@ import numpy as np
 import pytest
 
 from tests.support import golden, tiny
-from unmask import system
+from unmask import _core, system
 from unmask.backends.choose import admit
 from unmask.backends.interface import LogitsRequest, Segment, block_rows, causal_rows
 from unmask.backends.memory import Footprint
+from unmask.backends.native import packed_cache, packed_model, tuning
 from unmask.errors import UnmaskError
 from unmask.families.architecture import LayerSpec
 from unmask.loading.checkpoint import Checkpoint
@@ -140,7 +143,6 @@ def test_a_dflash_denoiser_needs_memory_too(backend, open_runtime, monkeypatch):
         open_runtime(target, backend=backend, weights="float32", denoiser=draft)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs locks on folders")
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_second_packer_waits_for_the_first_and_takes_over_if_it_is_killed(killed, model_folder, tmp_path):
     def start():
@@ -156,4 +158,82 @@ def test_a_second_packer_waits_for_the_first_and_takes_over_if_it_is_killed(kill
         first.kill()
     said = [packer.communicate("\n", timeout=120)[0] for packer in (first, second)]
     assert said == (["", "writing\n23 tensors\n"] if killed else ["23 tensors\n"] * 2)
-    assert [path.suffix for path in (tmp_path / "packed").iterdir()] == [".safetensors"]
+    assert [path.suffix for path in (tmp_path / "packed").iterdir() if path.stat().st_size] == [".safetensors"]
+
+
+@pytest.fixture
+def pack(tmp_path, model_folder, monkeypatch):
+    """Packs the tiny model with a shard for each part."""
+    monkeypatch.setenv("UNMASK_HOME", str(tmp_path))
+    monkeypatch.setattr(packed_cache, "SHARD_BYTES", 1)
+
+    def contents():
+        packed = packed_model.packed_model(Checkpoint(model_folder), _core.Machine("portable", 1), "int8")
+        return {name: tensor.tobytes() for name, tensor in packed.items() if not name.startswith("probe")}
+
+    return contents
+
+
+def shard_times(home):
+    return {path: path.stat().st_mtime_ns for path in home.glob("packed/*.safetensors")}
+
+
+def test_packing_carries_on_after_an_interruption_and_ends_the_same(pack, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(packed_model, "_pack_head", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            pack()
+    kept = shard_times(tmp_path)
+    resumed = pack()
+    assert len(kept) == 2
+    assert kept.items() < shard_times(tmp_path).items()
+    monkeypatch.setattr(packed_cache, "SHARD_BYTES", 1 << 30)
+    assert pack() == resumed
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_flipped_bit_anywhere_changes_no_weight(seed, pack, tmp_path):
+    wanted = pack()
+    draw = random.Random(seed)
+    before = shard_times(tmp_path)
+    path = draw.choice(sorted(before))
+    content = bytearray(path.read_bytes())
+    header = len(content[: 8 + int.from_bytes(content[:8], "little")].rstrip())
+    content[draw.randrange(header if seed % 2 else len(content))] ^= 1 << draw.randrange(8)
+    path.write_bytes(content)
+    assert pack() == wanted
+    del before[path]
+    assert before.items() < shard_times(tmp_path).items()
+
+
+def test_an_explicit_context_may_take_the_memory_that_the_weights_leave(model_copy, open_runtime, monkeypatch):
+    tiny.edit_json(model_copy / "config.json", max_position_embeddings=1 << 21)
+    footprint = Footprint.of(Checkpoint(model_copy).architecture, "int8", True, None)
+    monkeypatch.setattr(system, "memory_bytes", lambda: footprint.fixed + 1_000_100 * footprint.per_token)
+    assert open_runtime(model_copy).context < 600_000
+    assert open_runtime(model_copy, context=1_000_000).context == 1_000_000
+    with pytest.raises(UnmaskError, match="Memory allows a context of only"):
+        open_runtime(model_copy, context=1_001_000)
+
+
+def test_timing_the_rows_prices_them_and_changes_no_bit(open_runtime, monkeypatch):
+    rows = causal_rows(tiny.tokens(6), 0)
+    untimed = open_runtime().backend
+    monkeypatch.setattr(tuning, "MIN_TIMED_BYTES", 0)
+    monkeypatch.setattr(tuning, "_SAMPLE_BYTES", 1)
+    timed = open_runtime().backend
+    assert (len(untimed.cost.timed), len(timed.cost.timed)) == (0, 32)
+    assert all(timed.cost(count, 0) < timed.cost(count + 1, 0) for count in range(1, 64))
+    assert np.array_equal(logprobs(timed, rows), logprobs(untimed, rows))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the address space from /proc")
+@pytest.mark.parametrize(("megabytes", "fits"), [(800, False), (3000, True)])
+def test_a_limit_on_address_space_is_the_memory_that_there_is(megabytes, fits, model_copy, command):
+    import resource
+
+    tiny.edit_json(model_copy / "config.json", max_position_embeddings=1 << 24)
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (megabytes << 20,) * 2)
+    done = command("run", "Hi", "--model", model_copy, "--max-tokens", 3, "--threads", 2, preexec_fn=limit)
+    assert (done.returncode == 0, "This model needs" in done.stderr) == (fits, not fits)
+    assert "Traceback" not in done.stderr

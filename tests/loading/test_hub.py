@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support import golden, tiny
+from unmask.loading.download import SMALL_MODEL
 
 COMMIT = "c" * 40
 
@@ -23,22 +24,31 @@ class Hub(http.server.BaseHTTPRequestHandler):
         files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
         if action == "revision":
             self.reply(json.dumps({"id": name, "sha": COMMIT, "siblings": [{"rfilename": f} for f in files]}).encode())
-        elif action == "tree":
-            oid = {name: hashlib.sha1(path.read_bytes()).hexdigest() for name, path in files.items()}
-            listing = [{"type": "file", "path": f, "size": p.stat().st_size, "oid": oid[f]} for f, p in files.items()]
-            self.reply(json.dumps(listing).encode())
         elif path := files.get("/".join(rest)):
             self.server.downloads += [f"{name}/{'/'.join(rest)}"] * (self.command == "GET")
-            self.reply(path.read_bytes())
+            self.send_file(path.read_bytes())
         else:
             self.reply(b"", 404, {"X-Error-Code": "EntryNotFound"})
 
     do_HEAD = do_GET
 
+    def send_file(self, content):
+        headers = {"ETag": hashlib.sha256(content).hexdigest()}
+        if self.command == "HEAD":
+            return self.reply(
+                content, headers=headers | (self.server.claimed if self.path.endswith("safetensors") else {})
+            )
+        start = int(self.headers.get("Range", "bytes=0-")[len("bytes=") : -1]) * self.server.has_ranges
+        if self.path.endswith("safetensors"):
+            self.server.starts.append(start)
+            if self.server.breaks_at:
+                return self.reply(content[start : self.server.breaks_at], 206, {"Content-Length": len(content) - start})
+        return self.reply(content[start:], 206 if start else 200, headers)
+
     def reply(self, body, status=200, headers=()):
         self.server.requests += 1
         self.send_response(status)
-        usual = {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": COMMIT}
+        usual = {"Content-Length": len(body), "X-Repo-Commit": COMMIT}
         for header, value in (usual | dict(headers)).items():
             self.send_header(header, value)
         self.end_headers()
@@ -61,6 +71,7 @@ def hub(tmp_path, command):
         }
         options = ("--max-tokens", 3, "--backend", "native", "--threads", 1)
         server.root, server.downloads, server.requests = tmp_path, [], 0
+        server.starts, server.breaks_at, server.has_ranges, server.claimed = [], 0, True, {}
         server.run = lambda name, *more: command("run", "Hi", "--model", f"someone/{name}", *options, *more, env=env)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -92,6 +103,35 @@ def test_a_model_is_refused_before_its_weights_are_downloaded(changes, complaint
     tiny.edit_json(golden.copy("llada", tmp_path, "big") / "config.json", **changes)
     assert complaint in hub.run("big").stderr
     assert "big/model.safetensors" not in hub.downloads
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_download_is_announced_and_carries_on_where_it_broke(has_ranges, hub, model_copy):
+    hub.breaks_at = 100_000
+    broken = hub.run("copy")
+    assert "Downloading someone/copy" in broken.stderr
+    assert "check the connection" in broken.stderr
+    hub.starts, hub.breaks_at, hub.has_ranges = [], 0, has_ranges
+    assert hub.run("copy").returncode == 0
+    assert hub.starts == [100_000 * has_ranges]
+
+
+def test_a_damaged_download_is_not_kept(hub, model_copy, tmp_path):
+    hub.breaks_at = 100_000
+    hub.run("copy")
+    [partial] = tmp_path.glob("cache/*/blobs/*incomplete")
+    partial.write_bytes(bytes(100_000))
+    hub.breaks_at = 0
+    assert "arrived damaged" in hub.run("copy").stderr
+    assert hub.run("copy").returncode == 0
+
+
+def test_too_little_disk_is_refused_before_the_download(hub, model_copy):
+    hub.claimed = {"Content-Length": 1 << 55}
+    complaint = hub.run("copy").stderr
+    assert "GB of disk" in complaint
+    assert SMALL_MODEL in complaint
+    assert hub.starts == []
 
 
 def test_a_dflash_denoiser_by_its_hub_name(hub, tmp_path):

@@ -98,7 +98,7 @@ def test_a_full_disk_leaves_no_half_written_cache(command, model_folder, tmp_pat
     arguments, env = ("run", "Hi", "--model", model_folder, "--max-tokens", 3), {"UNMASK_HOME": str(tmp_path)}
     done = command(*arguments, env=env, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)))
     assert_one_sentence(done, "no room on the disk", "UNMASK_HOME")
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".lock"] == []
     assert command(*arguments, env=env).returncode == 0
 
 
@@ -132,7 +132,7 @@ def test_packed_weights_are_reused_until_they_are_stale_or_damaged(model_copy, t
 
     monkeypatch.setenv("UNMASK_HOME", str(tmp_path / "home"))
     first = answer()
-    [packed] = (tmp_path / "home/packed").iterdir()
+    [packed] = (tmp_path / "home/packed").glob("*.safetensors")
     written = packed.stat().st_mtime_ns
     assert (answer(), packed.stat().st_mtime_ns) == (first, written)
     packed.write_bytes(packed.read_bytes()[:-100])

@@ -87,6 +87,13 @@ double check_product(Format format, const Floats& weights, const Floats& x, int 
   kernels.multiply(
       {format, tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore, out.data(), kTile}, 0);
   if (format == Format::kInt4) tile = expanded(tile, groups);
+  for (const Prefetch prefetch : {Prefetch::kNone, Prefetch::kAhead}) {
+    Floats other(out.size());
+    kernels.multiply({Format::kInt8, tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore,
+                      other.data(), kTile, prefetch},
+                     0);
+    expect(other == out, "bits with another prefetch");
+  }
 
   double errors = 0, sizes = 0;
   for (int r = 0; r < rows; ++r) {

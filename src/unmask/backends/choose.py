@@ -8,14 +8,17 @@ from typing import Literal, NamedTuple
 
 from unmask import _core, system
 from unmask.backends.interface import PAGE, Backend, pages_for
-from unmask.backends.memory import Footprint, fitting, gigabytes
+from unmask.backends.memory import Footprint, fitting
 from unmask.backends.native.backend import NativeBackend, chosen_kernels
 from unmask.backends.native.denoiser import NativeDenoiser
+from unmask.backends.native.packed_model import packed_bytes
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import DenoiserWeights
 from unmask.loading.dflash import DFlash, is_dflash
+from unmask.loading.download import Needs
+from unmask.progress import gigabytes
 
 BackendName = Literal["auto", "native", "torch"]
 WeightType = Literal["int8", "int4", "bfloat16", "float32"]
@@ -36,9 +39,10 @@ class _Plan(NamedTuple):
     footprint: Footprint
 
 
-def admit(architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None) -> None:
+def admit(architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None) -> Needs:
     """Refuses, from its config alone, a model that these options cannot run on this machine."""
-    _plan(architecture, name, device, weights, None)
+    plan = _plan(architecture, name, device, weights, None)
+    return Needs(plan.footprint.needs(), 0 if plan.device else packed_bytes(architecture, plan.footprint.weights))
 
 
 def open_backend(

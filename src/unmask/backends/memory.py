@@ -6,6 +6,8 @@ from unmask.backends.native.packed_model import packed_bytes
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture
 from unmask.loading.dflash import DFlash
+from unmask.loading.download import SMALL_MODEL
+from unmask.progress import gigabytes
 
 _PROGRAM_BYTES = 200_000_000
 _MIN_CONTEXT = 512
@@ -41,9 +43,9 @@ class Footprint:
     def needs(self) -> int:
         return self.fixed + _MIN_CONTEXT * self.per_token
 
-    def cache_bytes(self, memory: int) -> int:
-        """A quarter of the memory, as far as the weights leave it."""
-        return min(memory // 4, memory - self.fixed)
+    def cache_bytes(self, memory: int, asked_slots: int = 0) -> int:
+        """A quarter of the memory, or what was asked for if that is more, as far as the weights leave it."""
+        return min(max(memory // 4, asked_slots * self.per_token), memory - self.fixed)
 
 
 def fitting(choices: list[Footprint], asked: str | None, memory: int, place: str) -> Footprint:
@@ -55,13 +57,12 @@ def fitting(choices: list[Footprint], asked: str | None, memory: int, place: str
         chosen = next((choice for choice in choices if max(choice.needs(), choice.fixed * 4 // 3) <= memory), smallest)
     if chosen.needs() <= memory:
         return chosen
-    beside, less = (" and its denoiser", "name no denoiser") if chosen.denoiser else ("", "choose a smaller model")
-    remedy = f"use {smallest.weights} weights" if smallest.needs() <= memory else less
+    if smallest.needs() <= memory:
+        remedy = f"use {smallest.weights} weights"
+    else:
+        remedy = "name no denoiser" if chosen.denoiser else f"choose a smaller model, such as {SMALL_MODEL}"
+    beside = " and its denoiser" if chosen.denoiser else ""
     raise UnmaskError(
         f"This model needs {gigabytes(chosen.needs())} with {chosen.weights} weights{beside}, "
         f"and {place} has {gigabytes(memory)}; {remedy}."
     )
-
-
-def gigabytes(size: int) -> str:
-    return f"{size / 2**30:.1f} GB"

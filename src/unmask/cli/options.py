@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import sys
 from typing import Annotated, Any
 
 from typer import Context, Option
@@ -8,6 +7,7 @@ from typer import Context, Option
 from unmask.backends.choose import BackendName, WeightType
 from unmask.decoding.choose import Decoding
 from unmask.frontend.runtime import Options, Runtime
+from unmask.progress import say as say
 from unmask.request import Fields, parse
 
 ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]
@@ -34,8 +34,3 @@ def given(command: Context, kind: type[Fields]) -> dict[str, Any]:
 
 def open_runtime(command: Context, **fixed: object) -> Runtime:
     return Runtime(command.params["model"], parse(Options, given(command, Options) | fixed))
-
-
-def say(*lines: str) -> None:
-    """Standard output is kept for results."""
-    print(*lines, sep="\n", file=sys.stderr, flush=True)

@@ -1,7 +1,7 @@
 """The one description of a network that both backends execute."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -123,6 +123,10 @@ class Architecture:
                 shapes |= self._mlp_shapes(f"experts.{expert}.", spec.experts.mlp)
         return shapes
 
+    def layer_weight_count(self, spec: LayerSpec) -> int:
+        unrouted = sum(math.prod(shape) for shape in self._unrouted_shapes(spec).values() if len(shape) == 2)
+        return unrouted + (3 * spec.experts.count * spec.experts.mlp * self.hidden if spec.experts else 0)
+
     def shapes(self) -> Shapes:
         """Every tensor, under the names that the backends use."""
         table = (self.vocabulary, self.hidden)
@@ -134,12 +138,13 @@ class Architecture:
     @property
     def weight_count(self) -> int:
         """The elements of every matrix but the embedding table."""
-        return self._matrix_elements(lambda experts: experts.count)
+        return self.vocabulary * self.hidden + sum(map(self.layer_weight_count, self.specs))
 
     @property
     def products_per_row(self) -> int:
         """Weights that a row is multiplied by."""
-        return self._matrix_elements(lambda experts: experts.chosen)
+        routed = (spec.experts for spec in self.specs if spec.experts)
+        return self.weight_count - sum(3 * (own.count - own.chosen) * own.mlp * self.hidden for own in routed)
 
     @property
     def cached_per_token(self) -> int:
@@ -169,11 +174,3 @@ class Architecture:
     def _mlp_shapes(self, prefix: str, width: int) -> Shapes:
         inward, outward = (width, self.hidden), (self.hidden, width)
         return {f"{prefix}gate.weight": inward, f"{prefix}up.weight": inward, f"{prefix}down.weight": outward}
-
-    def _matrix_elements(self, counted: Callable[[Experts], int]) -> int:
-        total = self.vocabulary * self.hidden
-        for spec in self.specs:
-            total += sum(math.prod(shape) for shape in self._unrouted_shapes(spec).values() if len(shape) == 2)
-            if spec.experts:
-                total += 3 * counted(spec.experts) * spec.experts.mlp * self.hidden
-        return total

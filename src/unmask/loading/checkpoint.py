@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,27 +13,32 @@ from unmask.families.config import Config
 from unmask.families.source import ModelFiles
 from unmask.families.tokenizer_files import TokenizerFiles, optional_json
 from unmask.loading import hub
+from unmask.loading.download import Needs
 from unmask.loading.tensors import StoredTensors
 from unmask.storage import read_json
+
+Admit = Callable[[Architecture], Needs]
 
 
 class Checkpoint(StoredTensors):
     """Tensors are asked for by the names of `Architecture.shapes()`."""
 
-    def __init__(
-        self, source: str | Path, variant: str | None = None, admit: Callable[[Architecture], object] | None = None
-    ) -> None:
+    def __init__(self, source: str | Path, variant: str | None = None, admit: Admit | None = None) -> None:
         """`admit` may refuse the model, by raising, while that still saves the download."""
         self.folder = hub.model_folder(source)
         name = self.folder.resolve().name if hub.is_folder(source) else str(source)
         self.config = Config(read_json(self.folder / "config.json"), f"The config of {source}")
         self._vocabulary = TokenizerFiles(self.folder)
         layout = read_layout(ModelFiles(name, self.folder, self.config, self._vocabulary, variant))
-        if admit:
-            admit(layout.architecture)
+        needs = admit(layout.architecture) if admit else None
         self.variant = layout.variant
         self.template_defaults = layout.template_defaults
-        super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files))
+        super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files, needs))
+
+    @property
+    def trained_architecture(self) -> Architecture:
+        """With the rotary embedding that it was trained with, however far it has been stretched."""
+        return replace(self.architecture, rope=self._layout.architecture.rope)
 
     def stretch_to(self, context: int) -> None:
         """Has backends that open it from now on reach that context, which is at most the architecture's longest."""

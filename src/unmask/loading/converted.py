@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture, Diffusion, Shapes
 from unmask.loading import hub
-from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.checkpoint import Admit, Checkpoint
 from unmask.storage import Floats, Table, TensorFile, as_floats, write_tensors
 
 FORMAT_VERSION = "1"
@@ -73,7 +73,7 @@ class Changes:
 class Converted(Checkpoint):
     """To a backend it is an ordinary network, whose vocabulary has one more token: the mask."""
 
-    def __init__(self, path: Path, admit: Callable[[Architecture], object] | None = None) -> None:
+    def __init__(self, path: Path, admit: Admit | None = None) -> None:
         self._changes = file = _open(path)
         source = path.parent if (path.parent / "config.json").exists() else file.metadata.get("parent", "")
         if Path(source).is_absolute() and not hub.is_folder(source):
@@ -130,9 +130,7 @@ def find_converted(source: str | Path) -> Path | None:
     return next((path for path in _BUNDLED.glob(f"*/{FILE_NAME}") if path.parent.name == source), None)
 
 
-def open_checkpoint(
-    source: str | Path, variant: str | None = None, admit: Callable[[Architecture], object] | None = None
-) -> Checkpoint:
+def open_checkpoint(source: str | Path, variant: str | None = None, admit: Admit | None = None) -> Checkpoint:
     """Whatever `--model` can name."""
     if not (path := find_converted(source)):
         return Checkpoint(source, variant, admit)

@@ -9,6 +9,7 @@ from pathlib import Path
 from unmask.errors import UnmaskError
 from unmask.families import SMALL_FILES, family_of
 from unmask.families.config import Config
+from unmask.loading.download import Needs, download
 from unmask.storage import read_json
 
 _WEIGHTS = "model.safetensors"
@@ -28,12 +29,17 @@ def model_folder(source: str | Path) -> Path:
         return folder
     name = str(source)
     with _explained(name):
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download, model_info
 
         if (config := _cached(name, "config.json")) and _is_complete(config.parent):
             return config.parent
-        family_of(Config(read_json(_download(name, "config.json")), f"The config of {name}"))
-        return Path(snapshot_download(name, allow_patterns=["config.json", _INDEX, *SMALL_FILES]))
+        config = _download(name, "config.json")
+        family_of(Config(read_json(config), f"The config of {name}"))
+        revision = config.parent.name
+        for file in model_info(name, revision=revision).siblings or ():
+            if file.rfilename in (_INDEX, *SMALL_FILES):
+                hf_hub_download(name, file.rfilename, revision=revision)
+        return config.parent
 
 
 def single_file(source: str | Path, *file_names: str) -> Path:
@@ -55,17 +61,20 @@ def single_file(source: str | Path, *file_names: str) -> Path:
         return _download(name, file_names[-1])
 
 
-def weight_files(source: str | Path, folder: Path, beside: Sequence[str] = ()) -> list[Path]:
+def weight_files(
+    source: str | Path, folder: Path, beside: Sequence[str] = (), needs: Needs | None = None
+) -> list[Path]:
     """The weights in a model's folder, downloaded if need be. `beside` are further files that its family reads."""
     names = _weight_names(folder)
-    if not is_folder(source):
+    # The main weights come last: their presence then shows that every other file is there too.
+    missing = [name for name in (*beside, *names) if not (folder / name).exists()]
+    if missing and not is_folder(source):
         with _explained(str(source)):
-            from huggingface_hub import snapshot_download
+            from huggingface_hub import model_info
 
-            # The main weights come last: their presence then shows that every other file is there too.
-            for group in (beside, names):
-                if missing := [name for name in group if not (folder / name).exists()]:
-                    snapshot_download(str(source), revision=folder.name, allow_patterns=missing)
+            published = {file.rfilename for file in model_info(str(source), revision=folder.name).siblings or ()}
+            if published.issuperset(missing):
+                download(str(source), folder, missing, needs)
     if names == [_WEIGHTS] and not (folder / _WEIGHTS).exists():
         raise UnmaskError(f"{source} holds no {_WEIGHTS}; pickled weights are never opened, so convert them first.")
     return [folder / name for name in (*names, *beside)]

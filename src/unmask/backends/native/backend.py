@@ -12,6 +12,7 @@ from unmask.backends.native.dflash import NativeDFlash
 from unmask.backends.native.packed_model import packed_model
 from unmask.backends.native.packing import Head, matrix_of
 from unmask.backends.native.stack import Stack
+from unmask.backends.native.tuning import time_rows
 from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.dflash import DFlash
@@ -20,10 +21,11 @@ from unmask.storage import Floats
 _LOGIT_ROWS = 48  # logits exist for this many rows at a time
 _SKIPPED = -2
 
-# Rows whose arithmetic takes as long as reading int8 weights, and the cost of a float product in int8 ones.
-# The x86 pairs are fitted to timings on Zen 5, Skylake and Zen 3; the others follow from the instructions' throughput.
-_BALANCE = {"avx512-vnni": (20, 4), "avx512-bw": (6, 2.5), "avx2": (6, 3.5), "neon-dot": (6, 4), "portable": (1.5, 2)}
+# For models too small to time: rows whose arithmetic takes as long as reading the weights.
+_FREE_ROWS = 16
 _INT4_SWEEP = 0.65  # the time to read and expand int4 weights, relative to int8 ones
+# The cost of a float product in int8 ones, from the instructions' throughput.
+_FLOAT_COST = {"avx512-vnni": 4, "avx512-bw": 2.5, "avx2": 3.5, "neon-dot": 4, "portable": 2}
 
 
 def chosen_kernels() -> str:
@@ -35,17 +37,22 @@ def chosen_kernels() -> str:
 
 
 class NativeBackend(Backend):
-    def __init__(self, checkpoint: Checkpoint, weights: str, threads: int, page_count: int) -> None:
-        kernels, quantised = chosen_kernels(), weights != "float32"
+    def __init__(
+        self, checkpoint: Checkpoint, weights: str, threads: int, page_count: int, machine: _core.Machine | None = None
+    ) -> None:
+        """A model that runs beside another takes that one's `machine`, so that their threads do not compete."""
+        kernels = chosen_kernels()
+        quantised = weights != "float32"
         self.architecture = architecture = checkpoint.architecture
         self.description = f"native ({kernels}, {weights}, {threads} thread{'s' * (threads > 1)})"
-        free_rows, float_cost = _BALANCE[kernels]
-        sweep = _INT4_SWEEP if weights == "int4" else 1
-        self.cost = PassCost.of(architecture, free_rows * sweep, *((float_cost, 2 / sweep) if quantised else (1, 1)))
         self.weights = weights
-        self.machine = _core.Machine(kernels, threads)
+        self.machine = machine or _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
+        timed = time_rows(self.machine, packed, choose_prefetch=weights == "int8" and machine is None)
+        sweep = _INT4_SWEEP if weights == "int4" else 1
+        attention, cache_bytes = (_FLOAT_COST[kernels], 2 / sweep) if quantised else (1, 1)
+        self.cost = PassCost.of(architecture, _FREE_ROWS * sweep, attention, cache_bytes, timed)
         self.weight_bytes = sum(tensor.nbytes for tensor in packed.values())
         self._embedding = checkpoint.table("embed.weight")
         self.stack = Stack(self.machine, architecture, packed, page_count, half=quantised)

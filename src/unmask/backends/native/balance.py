@@ -30,7 +30,7 @@ class Balancer:
         self._architecture = architecture
         common = -(-architecture.vocabulary // 4)  # low ids are the frequent tokens
         self._probe = np.random.default_rng(0).integers(0, common, _PROBE_TOKENS).tolist()
-        self._x = embedding[self._probe]
+        self.states = embedding[self._probe]  # the probe's, after the layers so far
         self._mlp_gains = self._mlp_scales = np.ones(architecture.hidden, np.float32)
 
     def layer(self, spec: LayerSpec, tensors: dict[str, Floats]) -> None:
@@ -41,7 +41,7 @@ class Balancer:
         shape = dataclasses.replace(self._architecture, specs=(dataclasses.replace(spec, experts=None),), adapter=None)
         pages = range(pages_for(_PROBE_TOKENS))
         stack = Stack(self._machine, shape, packed, len(pages), half=True)
-        stack.forward([(pages, causal_rows(self._probe, 0))], self._x)
+        stack.forward([(pages, causal_rows(self._probe, 0))], self.states)
 
         def scales_before(norm: str, sizes: Floats, *names: str) -> Floats:
             readers = [tensors[f"{name}.weight"] for name in names]
@@ -77,7 +77,7 @@ class Balancer:
         return _scales(self._channel_sizes() * np.abs(gains), _column_sizes(some_rows))
 
     def _channel_sizes(self) -> Floats:
-        x = self._x[1:]  # the first token is an attention sink, and unlike the rest
+        x = self.states[1:]  # the first token is an attention sink, and unlike the rest
         return _column_sizes(x / (_row_sizes(x, np.ones_like(x[0]))[:, None] + 1e-20))
 
 

@@ -1,5 +1,6 @@
 """A DFlash denoiser on the C++ core, with the model's own embedding and packed head."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,8 @@ from unmask import _core
 from unmask.backends.guesses import refined
 from unmask.backends.interface import Guess, block_rows, causal_rows
 from unmask.backends.native.balance import Balancer
-from unmask.backends.native.packed_model import cached, pack_layers
+from unmask.backends.native.packed_cache import cached
+from unmask.backends.native.packed_model import pack_layer, packed_bytes
 from unmask.backends.native.packing import Head, Packer, matrix_of
 from unmask.backends.native.stack import Stack
 from unmask.loading.dflash import DFlash
@@ -22,7 +24,8 @@ class NativeDFlash:
         self.hidden_layers, self.block = dflash.hidden_layers, dflash.block
         self._shape = shape = dflash.architecture
         self._mask, self._embedding, self._head, self._machine = dflash.mask, embedding, head, machine
-        packed = cached(dflash, [], weights, _pack(dflash, embedding, machine, weights))
+        sizes = [packed_bytes(dataclasses.replace(shape, vocabulary=0), weights)]
+        packed = cached(dflash, [], weights, sizes, lambda *_: _pack(dflash, embedding, machine, weights))
         self._fuse = matrix_of(packed, "fuse", len(self.hidden_layers) * shape.hidden)
         self._context, self._fuse_norm = matrix_of(packed, "context", shape.hidden), packed["fuse_norm.weight"]
         self._norm = dflash.read("norm.weight") * head.balance
@@ -61,7 +64,8 @@ class NativeDFlash:
 def _pack(dflash: DFlash, embedding: Table, machine: _core.Machine, weights: str) -> Tensors:
     shape, packer = dflash.architecture, Packer(machine, weights)
     balancer = None if weights == "float32" else Balancer(shape, embedding, machine)
-    yield from pack_layers(shape, dflash.read, packer, balancer)
+    for index in range(shape.layers):
+        yield from pack_layer(shape, index, dflash.read, packer, balancer)
     yield from packer.finer().matrix("fuse", dflash.read("fuse.weight"))
     yield "fuse_norm.weight", dflash.read("fuse_norm.weight")
 

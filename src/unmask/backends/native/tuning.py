@@ -1,0 +1,73 @@
+"""Times a model's own matrices on this machine: which way of prefetching is fastest, and what rows cost.
+
+It takes a fraction of a second, so it is done at every start, and no record of it can go stale.
+"""
+
+import itertools
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from unmask import _core
+from unmask.backends.native.packing import Packed, matrix_of
+
+MIN_TIMED_BYTES = 32 << 20  # fewer stay in the CPU's caches, and say nothing of a pass
+_ROWS = (1, 2, 4, 6, 8, 12, 16, 24, 32)
+_MAX_CHOOSING_ROWS = 8  # more rows wait on arithmetic, and take several sweeps anyway
+_SAMPLE_BYTES = 64 << 20
+_ROUNDS = 5
+
+
+class _Product(NamedTuple):
+    matrix: _core.Matrix
+    inputs: int
+    outputs: int
+    size: int  # in bytes
+
+
+def time_rows(machine: _core.Machine, packed: Packed, choose_prefetch: bool) -> list[float]:
+    """The time of the products for 1, 2, ... 32 rows, relative to one row's. Empty if the model is too small."""
+    products = list(_products(packed))
+    if sum(product.size for product in products) < MIN_TIMED_BYTES:
+        return []
+    # Each sample goes on where the last one stopped, so that it comes from memory as a pass's weights do.
+    upcoming = itertools.cycle(products)
+    samples = defaultdict[tuple[int, _core.Prefetch | None], list[float]](list)
+    for _, rows in itertools.product(range(_ROUNDS), _ROWS):
+        for prefetch in _core.Prefetch if choose_prefetch and rows <= _MAX_CHOOSING_ROWS else [None]:
+            if choose_prefetch:
+                machine.prefetch_by_rows([prefetch] * rows if prefetch else [])
+            samples[rows, prefetch].append(_seconds_per_byte(machine, upcoming, rows))
+
+    times = {trial: statistics.median(own) for trial, own in samples.items()}
+    best = [min((trial for trial in times if trial[0] == rows), key=times.__getitem__) for rows in _ROWS]
+    if choose_prefetch:
+        nearest = (next(way for timed, way in best if timed >= rows) for rows in range(1, _MAX_CHOOSING_ROWS + 1))
+        machine.prefetch_by_rows([way for way in nearest if way])
+    rising = np.maximum.accumulate([times[trial] for trial in best])
+    return (np.interp(range(1, _ROWS[-1] + 1), _ROWS, rising) / rising[0]).tolist()
+
+
+def _products(packed: Packed) -> Iterator[_Product]:
+    for name, tiles in packed.items():
+        if name.startswith("layers.") and name.endswith(".tiles"):
+            inputs = tiles.shape[1] * (_core.GROUP if tiles.dtype == np.uint8 else 1)
+            matrix = matrix_of(packed, name.removesuffix(".tiles"), inputs)
+            yield _Product(matrix, inputs, len(tiles) * _core.TILE, tiles.nbytes)
+
+
+def _seconds_per_byte(machine: _core.Machine, upcoming: Iterator[_Product], rows: int) -> float:
+    seconds = size = 0.0
+    while size < _SAMPLE_BYTES:
+        product = next(upcoming)
+        x = np.ones((rows, product.inputs), np.float32)
+        out = np.ones((rows, product.outputs), np.float32)
+        began = time.perf_counter()
+        machine.multiply(product.matrix, x, out)
+        seconds += time.perf_counter() - began
+        size += product.size
+    return seconds / size
