@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from unmask import _core, system
-from unmask.backends.interface import PAGE, Backend, pages_for
+from unmask.backends.interface import PAGE, Backend, Denoiser, pages_for
 from unmask.backends.memory import Footprint, fitting
 from unmask.backends.native.backend import NativeBackend, chosen_kernels
 from unmask.backends.native.denoiser import NativeDenoiser
+from unmask.backends.native.dflash import NativeDFlash
 from unmask.backends.native.packed_model import packed_bytes
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture
@@ -42,7 +43,8 @@ class _Plan(NamedTuple):
 def admit(architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None) -> Needs:
     """Refuses, from its config alone, a model that these options cannot run on this machine."""
     plan = _plan(architecture, name, device, weights, None)
-    return Needs(plan.footprint.needs(), 0 if plan.device else packed_bytes(architecture, plan.footprint.weights))
+    packed = 0 if plan.device else packed_bytes(architecture, plan.footprint.weights)
+    return Needs(plan.footprint.needs(), packed, on_gpu=plan.device not in (None, "cpu"))
 
 
 def open_backend(
@@ -51,17 +53,22 @@ def open_backend(
     device: str | None,
     weights: WeightType | None,
     threads: int,
-    context: int,
-    denoiser: Path | None,
+    context: int | None,
+    denoiser: Path | None = None,
+    reserved: int = 0,
 ) -> Backend:
-    """Leaves room for the denoiser, if that is a DFlash one. Those of our own format are too small to count."""
+    """Leaves `reserved` bytes of memory, and room for a DFlash denoiser. Our own are too small to count."""
     dflash = DFlash(denoiser, checkpoint) if denoiser and is_dflash(denoiser) else None
     device, memory, footprint = _plan(checkpoint.architecture, name, device, weights, dflash)
+    asked_slots = (pages_for(context) + SPARE_PAGES) * PAGE if context else 0
 
     def page_count(free_on_gpu: int | None) -> int:
-        room = footprint.cache_bytes(memory) if free_on_gpu is None else (free_on_gpu - footprint.denoiser) // 2
-        most = _MAX_CONTEXTS * (pages_for(context) + SPARE_PAGES)
-        return max(SPARE_PAGES + 1, min(room // (PAGE * footprint.per_token), most))
+        if free_on_gpu is None:
+            room = footprint.cache_bytes(memory - reserved, asked_slots)
+        else:
+            free = free_on_gpu - footprint.denoiser
+            room = max(free // 2, min(asked_slots * footprint.per_token, free - footprint.fixed // 8))
+        return _page_count(room, footprint, context or checkpoint.architecture.context)
 
     if device:
         from unmask.backends.torch import open_torch
@@ -74,13 +81,36 @@ def open_backend(
     return backend
 
 
-def attach_denoiser(backend: Backend, checkpoint: Checkpoint, path: Path, threads: int) -> None:
-    if is_dflash(path):
-        backend.attach_dflash(DFlash(path, checkpoint))
-        return
-    machine = backend.machine if isinstance(backend, NativeBackend) else _core.Machine(chosen_kernels(), threads)
-    backend.denoiser = NativeDenoiser(DenoiserWeights.load(path, checkpoint), checkpoint, machine, backend.page_count)
-    system.release_freed_memory()
+def open_draft_backend(
+    checkpoint: Checkpoint, weights: str, target: Backend, cache_bytes: int, context: int
+) -> Backend:
+    """Always on the CPU: a draft model's passes are small and sequential, so on a GPU they would wait for the host."""
+    footprint = Footprint.of(checkpoint.architecture, weights, native=True, dflash=None)
+    page_count = _page_count(cache_bytes, footprint, context)
+    return NativeBackend(checkpoint, weights, target.threads, page_count, _machine_beside(target))
+
+
+def open_denoiser(path: Path, checkpoint: Checkpoint, backend: Backend) -> Denoiser:
+    if not is_dflash(path):
+        weights = DenoiserWeights.load(path, checkpoint)
+        denoiser = NativeDenoiser(weights, checkpoint, _machine_beside(backend), backend.page_count)
+        system.release_freed_memory()
+        return denoiser
+    # DFlash borrows the model's embedding and head, so it runs where they are.
+    if isinstance(backend, NativeBackend):
+        return NativeDFlash(DFlash(path, checkpoint), backend)
+    from unmask.backends.torch import open_torch_dflash
+
+    return open_torch_dflash(DFlash(path, checkpoint), backend)
+
+
+def _machine_beside(backend: Backend) -> _core.Machine:
+    return backend.machine if isinstance(backend, NativeBackend) else _core.Machine(chosen_kernels(), backend.threads)
+
+
+def _page_count(cache_bytes: int, footprint: Footprint, context: int) -> int:
+    most = _MAX_CONTEXTS * (pages_for(context) + SPARE_PAGES)
+    return max(SPARE_PAGES + 1, min(cache_bytes // (PAGE * footprint.per_token), most))
 
 
 def _backend_name(architecture: Architecture, name: BackendName, device: str | None, weights: str | None) -> str:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from unmask import _core
 from unmask.backends.cost import PassCost
-from unmask.errors import RequestError, UnmaskError
+from unmask.errors import RequestError
 from unmask.families.architecture import Architecture
-from unmask.loading.dflash import DFlash
 from unmask.storage import Floats
 
 PAGE = _core.PAGE  # slots per page of the KV cache, on every backend
@@ -169,7 +168,7 @@ class Backend(ABC):
     weight_bytes: int
     page_count: int
     page_bytes: int
-    denoiser: Denoiser | None = None
+    threads: int
 
     @abstractmethod
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
@@ -180,22 +179,11 @@ class Backend(ABC):
         """Moves the keys and values in `slots`, which ascend from `start` or later, to start, start + 1, ..."""
 
     @abstractmethod
-    def _copy_page(self, source: int, target: int) -> None: ...
-
-    def copy_page(self, source: int, target: int) -> None:
-        self._copy_page(source, target)
-        if self.denoiser:
-            self.denoiser.copy_page(source, target)
-
-    def attach_dflash(self, dflash: DFlash) -> None:
-        """Makes it the denoiser. It borrows the model's embedding and head, so each backend runs it in its own way."""
-        raise UnmaskError(f"{self.description} cannot run a DFlash denoiser; name none.")
+    def copy_page(self, source: int, target: int) -> None: ...
 
     def place_images(self, tokens: Sequence[int], urls: Sequence[str]) -> tuple[list[int], list[Image]]:
         """Decodes a prompt's data URLs, and widens the token that stands for each to as many as it needs."""
         raise RequestError("This model takes no images; send only text.", "messages")
 
-    def empty_pages(self, pages: Sequence[int]) -> None:
+    def empty_pages(self, pages: Sequence[int]) -> None:  # noqa: B027
         """Says that these pages' contents are no longer needed, so that their memory can go back to the system."""
-        if self.denoiser:
-            self.denoiser.empty_pages(pages)

@@ -13,7 +13,14 @@ from unmask.request import Fields, parse
 ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]
 DecodingOption = Annotated[Decoding, Option(help="auto picks the fastest that the model supports.")]
 DenoiserOption = Annotated[
-    str | None, Option(metavar="NAME_OR_FOLDER", help="Found by itself if left out; 'none' drafts from the context.")
+    str | None,
+    Option(metavar="NAME_OR_FOLDER", help="Found by itself if left out; 'none' guesses from the text so far alone."),
+]
+DraftModelOption = Annotated[
+    str | None,
+    Option(
+        metavar="NAME_OR_FOLDER", help="A small model that drafts for this one, or 'none'. The default model has one."
+    ),
 ]
 WeightsOption = Annotated[
     WeightType | None, Option(help="On a CPU int8, or int4 if that would not fit; on a GPU bfloat16.")

@@ -11,7 +11,8 @@ from unmask.decoding.diffusion.renoising import Renoising, RenoisingDecoder
 from unmask.decoding.diffusion.settings import parts_for
 from unmask.decoding.plain import PlainDecoder
 from unmask.decoding.speculative.decoder import VerifiedDecoder
-from unmask.decoding.speculative.self_draft import SelfVerifiedDecoder
+from unmask.decoding.speculative.drafter import Drafter
+from unmask.decoding.speculative.self_draft import SelfDrafter, SelfVerifiedDecoder
 from unmask.errors import RequestError
 
 Decoding = Literal["auto", "diffusion", "verified", "plain"]
@@ -30,6 +31,7 @@ def open_decoder(
     decoding: Decoding,
     params: GenerationParams,
     backend: Backend,
+    drafter: Drafter,
     diffusion: Mapping[str, Any] | None,
     effort: Effort | None,
 ) -> Decoder:
@@ -49,6 +51,6 @@ def open_decoder(
         raise RequestError(f"{decoding} decoding takes no diffusion settings; leave them out.", "diffusion")
     if decoding == "plain":
         return PlainDecoder(params)
-    if model and model.mask is not None and model.block and not backend.denoiser:
-        return SelfVerifiedDecoder(params, backend, model.mask, model.block)
-    return VerifiedDecoder(params, backend)
+    if isinstance(drafter, SelfDrafter):
+        return SelfVerifiedDecoder(params, backend, drafter)
+    return VerifiedDecoder(params, backend, drafter)

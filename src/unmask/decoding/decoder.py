@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from unmask.backends.interface import Image, SampledToken, Sampling, Segment, SegmentOutput
 from unmask.decoding.constraint import Constraint
 from unmask.errors import UnmaskError
+
+if TYPE_CHECKING:
+    from unmask.decoding.speculative.drafter import DraftRequest
+    from unmask.decoding.speculative.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -97,12 +101,22 @@ class Decoder(ABC):
     def slots_needed(self, rows: int) -> int:
         """How many slots must have pages before a step with this many rows is planned."""
 
+    def draft_request(self, pages: Sequence[int], budget: Budget) -> "DraftRequest | None":
+        """What it asks of the engine's drafter, before each step is planned."""
+        return None
+
+    def take_draft(self, tree: "Tree") -> None:
+        raise NotImplementedError
+
     @abstractmethod
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment: ...
 
     @abstractmethod
     def take(self, segment: Segment, output: SegmentOutput) -> None:
         """Settles whatever the planned segment's output decides."""
+
+    def release(self) -> None:  # noqa: B027
+        """Says that the request has lost its pages, for good or for a while."""
 
     def warnings(self) -> list[str]:
         """About settings that the request named, and that this way of decoding cannot apply."""

@@ -1,4 +1,4 @@
-"""The step loop: schedule, plan, run one pass, take the outputs."""
+"""The step loop: schedule, propose drafts, run one pass, take its outputs."""
 
 import contextlib
 import dataclasses
@@ -6,15 +6,21 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from unmask.backends.interface import Backend, Segment, SegmentOutput
 from unmask.backends.pages import PagePool
+from unmask.decoding.decoder import Budget
+from unmask.decoding.speculative.drafter import Drafter
 from unmask.engine.request import Request
 from unmask.engine.scheduler import Scheduler
 from unmask.errors import RequestError, UnavailableError
 
 logger = logging.getLogger(__name__)
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @dataclasses.dataclass
@@ -35,9 +41,10 @@ class Load:
 class Engine:
     """Runs requests on a thread of its own, which sleeps while there are none."""
 
-    def __init__(self, backend: Backend, prefix_cache_bytes: int) -> None:
+    def __init__(self, backend: Backend, drafter: Drafter, prefix_cache_bytes: int) -> None:
         self.backend = backend
-        self.pool = PagePool(backend.page_count, -(-prefix_cache_bytes // backend.page_bytes), backend.copy_page)
+        self.drafter = drafter  # it may be exchanged while no request runs, and the prefix cache holds none
+        self.pool = PagePool(backend.page_count, -(-prefix_cache_bytes // backend.page_bytes), self._copy_page)
         self._scheduler = Scheduler(self.pool, backend.cost)
         self._arrivals: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._totals = Load()
@@ -76,7 +83,9 @@ class Engine:
             while self._receive():
                 self._step()
                 if not self._scheduler.running and not self._scheduler.waiting:
-                    self.backend.empty_pages(self.pool.shrink())
+                    emptied = self.pool.shrink()
+                    self.backend.empty_pages(emptied)
+                    self.drafter.empty_pages(emptied)
         finally:
             with self._door:
                 self._accepting = False
@@ -84,9 +93,8 @@ class Engine:
                 if request := self._arrivals.get():
                     self._scheduler.waiting.append(request)
             for request in self._requests():
-                request.listener.ended(
-                    request, UnavailableError("The model was closed before it finished; load it again.")
-                )
+                closed = UnavailableError("The model was closed before it finished; load it again.")
+                request.listener.ended(request, closed)
 
     def _receive(self) -> bool:
         """Takes in new requests, waiting for one if there is nothing to do. False means close."""
@@ -101,33 +109,56 @@ class Engine:
             if request.cancelled:
                 self._end(request)
 
-        budgets, planned = self._scheduler.schedule(), dict[Request, Segment]()
-        if self._scheduler.waiting and not budgets:
-            message = "The request needs more KV cache than there is; shorten it."
-            self._end(self._scheduler.waiting[0], RequestError(message, code="context_length_exceeded"))
-        for request, budget in budgets:
-            with self._failing(request):
-                if (
-                    request.prefilled_at is None and not request.decoder.prefill_left
-                ):  # a canvas's first pass already denoises
-                    self._note_prefilled(request)
-                planned[request] = request.decoder.plan(request.pages, budget)
-                request.listener.planned()
-        for request, output in self._run(planned).items():
+        budgets = self._schedule()
+        self._propose(budgets)
+        planned = self._plan(budgets)
+        for request, output in self._batched(self.backend.run, planned).items():
             with self._failing(request):
                 self._take(request, planned[request], output)
 
-    def _run(self, planned: dict[Request, Segment]) -> dict[Request, SegmentOutput]:
-        """A pass that fails is run again for each request alone, so that only the one at fault pays."""
-        if len(planned) > 1:
+    def _schedule(self) -> dict[Request, Budget]:
+        budgets = dict(self._scheduler.schedule())
+        for request in self._scheduler.waiting:
+            if request.started_at is not None:  # it has had to give up its pages
+                request.decoder.release()
+        if self._scheduler.waiting and not budgets:
+            message = "The request needs more KV cache than there is; shorten it."
+            self._end(self._scheduler.waiting[0], RequestError(message, code="context_length_exceeded"))
+        return budgets
+
+    def _propose(self, budgets: dict[Request, Budget]) -> None:
+        """Takes out of `budgets` the requests whose drafting fails."""
+        asked = {request: request.decoder.draft_request(request.pages, budget) for request, budget in budgets.items()}
+        asking = {request: own for request, own in asked.items() if own}
+        trees = self._batched(self.drafter.propose, asking)
+        for request in asking:
+            if request in trees:
+                request.decoder.take_draft(trees[request])
+            else:
+                del budgets[request]
+
+    def _plan(self, budgets: dict[Request, Budget]) -> dict[Request, Segment]:
+        planned = {}
+        for request, budget in budgets.items():
+            with self._failing(request):
+                if request.prefilled_at is None and not request.decoder.prefill_left:
+                    self._note_prefilled(request)  # a canvas's first pass already denoises
+                segment = request.decoder.plan(request.pages, budget)
+                request.listener.planned()
+                planned[request] = segment
+        return planned
+
+    def _batched(self, run: Callable[[list[_In]], list[_Out]], inputs: dict[Request, _In]) -> dict[Request, _Out]:
+        """A batch that fails is run again for each request alone, so that only the one at fault pays."""
+        if len(inputs) > 1:
             try:
-                return dict(zip(planned, self.backend.run(list(planned.values())), strict=True))
+                return dict(zip(inputs, run(list(inputs.values())), strict=True))
             except Exception as error:
                 logger.warning("A pass failed with %s; trying its requests one by one", type(error).__name__)
         outputs = {}
-        for request, segment in planned.items():
+        for request, own in inputs.items():
             with self._failing(request):
-                [outputs[request]] = self.backend.run([segment])
+                [outputs[request]] = run([own])
         return outputs
 
     def _take(self, request: Request, segment: Segment, output: SegmentOutput) -> None:
@@ -153,11 +184,16 @@ class Engine:
         self._totals.sought_tokens += request.reusable
         self._totals.cached_tokens += request.reused
 
+    def _copy_page(self, source: int, target: int) -> None:
+        self.backend.copy_page(source, target)
+        self.drafter.copy_page(source, target)
+
     def _requests(self) -> list[Request]:
         return [*self._scheduler.running, *self._scheduler.waiting]
 
     def _end(self, request: Request, error: Exception | None = None) -> None:
         self._scheduler.retire(request, sound=error is None)
+        request.decoder.release()
         try:
             request.listener.ended(request, error)
         except Exception:

@@ -44,6 +44,7 @@ class Layout:
     end_tokens: Sequence[int] = ()  # beyond those that its files declare
     template_defaults: Mapping[str, object] = field(default_factory=dict)
     variant: str | None = None
+    draft_model: str | None = None  # a small model on the hub that drafts well for it
 
 
 @dataclass(frozen=True)

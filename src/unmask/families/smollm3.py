@@ -10,6 +10,8 @@ from unmask.families.rope import read_rope, rope_section
 from unmask.families.source import ModelFiles
 
 _YARN_FACTOR = 2.0  # from its card
+_DRAFT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_MIN_DRAFTED_WEIGHTS = 2e9  # a smaller model would wait as long for its drafts as for itself
 
 
 def layout(source: ModelFiles) -> Layout:
@@ -18,8 +20,11 @@ def layout(source: ModelFiles) -> Layout:
     rotary = _rotary_layers(config, usual.layers)
     specs = tuple(replace(spec, rotary=bool(own)) for spec, own in zip(usual.specs, rotary, strict=True))
     architecture = replace(usual, specs=specs, long_context=_long_context(config, usual))
-    # Its template thinks unless it is told not to, which costs hundreds of tokens before every answer.
-    return replace(usual_layout(config, architecture), template_defaults={"enable_thinking": False})
+    return replace(
+        usual_layout(config, architecture),
+        template_defaults={"enable_thinking": False},  # else hundreds of tokens come before every answer
+        draft_model=_DRAFT_MODEL if architecture.weight_count > _MIN_DRAFTED_WEIGHTS else None,
+    )
 
 
 def _rotary_layers(config: Config, layers: int) -> list[int]:

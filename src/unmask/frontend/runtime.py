@@ -1,5 +1,6 @@
 """A loaded model with its engine running: what the Python API, the server and the trainer all stand on."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.metadata
@@ -12,20 +13,25 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from unmask import system
-from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, attach_denoiser, open_backend
-from unmask.backends.interface import PAGE
+from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, open_backend
+from unmask.backends.interface import PAGE, Backend, pages_for
 from unmask.constraints.grammar import Vocabulary
 from unmask.decoding.choose import Decoding, Effort, decodings_of, open_decoder
 from unmask.decoding.decoder import Decoder, GenerationParams
+from unmask.decoding.speculative.choose import DraftFiles, find_drafter, open_drafter
+from unmask.decoding.speculative.draft_model.drafter import ModelDrafter
+from unmask.decoding.speculative.drafter import Drafter
 from unmask.engine import Engine
 from unmask.errors import ContextLengthError, RequestError, UnmaskError
+from unmask.families.architecture import Architecture
 from unmask.loading import hub
 from unmask.loading.converted import open_checkpoint
-from unmask.loading.denoiser import find_denoiser
+from unmask.loading.download import Needs
 from unmask.loading.tokenizer import Tokenizer
 from unmask.request import Fields
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+_CACHED_TOKENS = 4 * 4608  # four conversations of 4,000 tokens, and their answers
 
 
 class Options(Fields):
@@ -34,59 +40,74 @@ class Options(Fields):
     decoding: Decoding = "auto"
     variant: Literal["mdlm", "bd3lm", "2.0", "2.1"] | None = None
     denoiser: str | Path | None = None
+    draft_model: str | Path | None = None
     weights: WeightType | None = None
     backend: BackendName = "auto"
     device: str | None = None
     threads: int = Field(default_factory=system.default_threads, ge=1, le=1024)
     context: int | None = Field(default=None, ge=2)
-    prefix_cache_mb: int = Field(default=64, ge=0)
+    prefix_cache_mb: int | None = Field(default=None, ge=0)
 
 
 class Runtime:
     def __init__(self, source: str | os.PathLike[str], options: Options) -> None:
         self.options = options
         self.source = os.fspath(source)
-        self.checkpoint = checkpoint = open_checkpoint(
-            self.source, options.variant, lambda shape: admit(shape, options.backend, options.device, options.weights)
-        )
-        self.tokenizer = Tokenizer(checkpoint)
-        self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
-        self.denoiser_path = find_denoiser(checkpoint, options.denoiser)
-
+        self.checkpoint = checkpoint = open_checkpoint(self.source, options.variant, self._admit)
         limit = checkpoint.architecture.max_context
         if options.context and options.context > limit:
             raise UnmaskError(f"{checkpoint.name} has a context of {limit} tokens; ask for no more than that.")
         wanted = options.context or checkpoint.architecture.context
         checkpoint.stretch_to(wanted)
-        self.backend = open_backend(
-            checkpoint, options.backend, options.device, options.weights, options.threads, wanted, self.denoiser_path
-        )
+        self.tokenizer = Tokenizer(checkpoint)
+        self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
+
+        self._drafts = find_drafter(checkpoint, self._spare_memory(), options.denoiser, options.draft_model)
+        self.backend = self._open_backend()
         self.context = min(wanted, (self.backend.page_count - SPARE_PAGES) * PAGE)
         if options.context and self.context < options.context:
             raise UnmaskError(f"Memory allows a context of only {self.context} tokens; ask for no more than that.")
-        if self.denoiser_path:
-            attach_denoiser(self.backend, checkpoint, self.denoiser_path, options.threads)
         self.decodings = decodings_of(self.backend)
         self.decoding = self.decodings[0]
         self.decoding = self.choose(options.decoding)
 
-        self.engine = Engine(self.backend, options.prefix_cache_mb << 20)
+        drafter = open_drafter(self._drafts, checkpoint, self.backend, self.tokenizer)
+        self.engine = Engine(self.backend, drafter, self._prefix_cache_bytes())
         self.close = weakref.finalize(self, self.engine.close)  # also at exit, so that no pass is left half done
+        system.release_freed_memory()
+
+    def _admit(self, architecture: Architecture) -> Needs:
+        return admit(architecture, self.options.backend, self.options.device, self.options.weights)
+
+    def _spare_memory(self) -> int:
+        needs = self._admit(self.checkpoint.architecture)
+        return system.memory_bytes() - (0 if needs.on_gpu else needs.memory)
+
+    def _open_backend(self) -> Backend:
+        options, drafts = self.options, self._drafts
+        placement = (options.backend, options.device, options.weights, options.threads)
+        own_denoiser = None if drafts.model else drafts.denoiser
+        return open_backend(self.checkpoint, *placement, options.context, own_denoiser, drafts.memory)
+
+    def _prefix_cache_bytes(self) -> int:
+        if self.options.prefix_cache_mb is not None:
+            return self.options.prefix_cache_mb << 20
+        return min(pages_for(_CACHED_TOKENS), self.backend.page_count) * self.backend.page_bytes
 
     def describe(self) -> list[str]:
         """What was chosen, for the user to read at start-up."""
         variant = f" (variant {self.checkpoint.variant})" if self.checkpoint.variant else ""
         lines = [f"{self.checkpoint.name}{variant} on {self.backend.description}, context {self.context}"]
         if self.decoding == "plain":
-            return [*lines, "Decoding: plain, one token per pass"]
+            return [*lines, "Plain decoding: one token a pass"]
         if self.decoding == "diffusion":
-            return [*lines, "Decoding: diffusion"]
-        if self.checkpoint.architecture.diffusion and not self.denoiser_path:
-            return [*lines, "Decoding: verified, drafting with the model's own denoising"]
-        if self.denoiser_path:
-            return [*lines, f"Decoding: verified, with the denoiser {self.denoiser_path}"]
-        advice = f"A denoiser would make it faster; to get one, run: unmask train {self.source}"
-        return [*lines, "Decoding: verified, drafting from the context alone", advice]
+            return [*lines, "Diffusion decoding: several tokens a pass, refined from noise"]
+        lines.append(f"Speculative decoding (verified), {self.engine.drafter.description}")
+        if self._drafts.remark:
+            lines.append(self._drafts.remark)
+        elif type(self.engine.drafter) is Drafter and not (self.options.denoiser or self.options.draft_model):
+            lines.append(f"For more speed, name a small --draft-model, or run: unmask train {self.source}")
+        return lines
 
     def choose(self, asked: Decoding) -> Decoding:
         if asked != "auto" and asked not in self.decodings:
@@ -98,13 +119,18 @@ class Runtime:
     def open_decoder(
         self, decoding: Decoding, params: GenerationParams, diffusion: Mapping[str, Any] | None, effort: Effort | None
     ) -> Decoder:
-        return open_decoder(decoding, params, self.backend, diffusion, effort)
+        return open_decoder(decoding, params, self.backend, self.engine.drafter, diffusion, effort)
 
     def use_denoiser(self, path: Path | None) -> None:
         """For requests from now on, while none is running."""
-        self.backend.denoiser = None
-        if path:
-            attach_denoiser(self.backend, self.checkpoint, path, self.options.threads)
+        self.engine.drafter = open_drafter(DraftFiles(denoiser=path), self.checkpoint, self.backend, self.tokenizer)
+
+    def draft_prompt(self, messages: Sequence[Mapping[str, Any]]) -> list[int]:
+        """A conversation in the draft model's own template. Empty if there is none, or it refuses these messages."""
+        if isinstance(drafter := self.engine.drafter, ModelDrafter):
+            with contextlib.suppress(RequestError):
+                return drafter.model.tokenizer.encode_chat(messages)
+        return []
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -32,6 +32,7 @@ class Checkpoint(StoredTensors):
         layout = read_layout(ModelFiles(name, self.folder, self.config, self._vocabulary, variant))
         needs = admit(layout.architecture) if admit else None
         self.variant = layout.variant
+        self.draft_model = layout.draft_model
         self.template_defaults = layout.template_defaults
         super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files, needs))
 

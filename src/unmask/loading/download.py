@@ -27,6 +27,7 @@ class Needs(NamedTuple):
 
     memory: int
     packed: int
+    on_gpu: bool = False
 
 
 def download(name: str, snapshot: Path, file_names: Sequence[str], needs: Needs | None) -> None:

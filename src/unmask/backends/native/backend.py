@@ -8,14 +8,12 @@ import numpy as np
 from unmask import _core
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import Backend, LogitsRequest, SampledToken, Sampling, Segment, SegmentOutput
-from unmask.backends.native.dflash import NativeDFlash
 from unmask.backends.native.packed_model import packed_model
 from unmask.backends.native.packing import Head, matrix_of
 from unmask.backends.native.stack import Stack
 from unmask.backends.native.tuning import time_rows
 from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.dflash import DFlash
 from unmask.storage import Floats
 
 _LOGIT_ROWS = 48  # logits exist for this many rows at a time
@@ -46,6 +44,7 @@ class NativeBackend(Backend):
         self.architecture = architecture = checkpoint.architecture
         self.description = f"native ({kernels}, {weights}, {threads} thread{'s' * (threads > 1)})"
         self.weights = weights
+        self.threads = threads
         self.machine = machine or _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
@@ -54,17 +53,17 @@ class NativeBackend(Backend):
         attention, cache_bytes = (_FLOAT_COST[kernels], 2 / sweep) if quantised else (1, 1)
         self.cost = PassCost.of(architecture, _FREE_ROWS * sweep, attention, cache_bytes, timed)
         self.weight_bytes = sum(tensor.nbytes for tensor in packed.values())
-        self._embedding = checkpoint.table("embed.weight")
+        self.embedding = checkpoint.table("embed.weight")
         self.stack = Stack(self.machine, architecture, packed, page_count, half=quantised)
         self._norm = packed["norm.weight"]
         gains = checkpoint.read("norm.weight")
         balance = np.divide(self._norm, gains, out=np.ones_like(gains), where=gains != 0)
-        self._head = Head(matrix_of(packed, "head", architecture.hidden), balance)
+        self.head = Head(matrix_of(packed, "head", architecture.hidden), balance)
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
         self.page_count, self.page_bytes = page_count, self.stack.cache[0].nbytes
 
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
-        x = self._embedding[[row.token for segment in segments for row in segment.rows]]
+        x = self.embedding[[row.token for segment in segments for row in segment.rows]]
         hidden_layers = sorted({layer for segment in segments for layer in segment.hidden_layers})
         marks = [mark for segment in segments for mark in _marks(segment)]
         states = self.stack.forward(((segment.pages, segment.rows) for segment in segments), x, hidden_layers, marks)
@@ -84,20 +83,16 @@ class NativeBackend(Backend):
     def logits(self, x: Floats) -> Floats:
         """The logits of a few rows of the last layer's output. The next call overwrites them."""
         logits = self._logits[: len(x)]
-        self.machine.multiply(self._head.matrix, x, logits, norm=self._norm, eps=self.architecture.eps)
+        self.machine.multiply(self.head.matrix, x, logits, norm=self._norm, eps=self.architecture.eps)
         return logits
-
-    def attach_dflash(self, dflash: DFlash) -> None:
-        self.denoiser = NativeDFlash(dflash, self._embedding, self._head, self.machine, self.weights, self.page_count)
 
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
         self.stack.move(pages, slots, start)
 
     def empty_pages(self, pages: Sequence[int]) -> None:
-        super().empty_pages(pages)
         self.stack.empty_pages(pages)
 
-    def _copy_page(self, source: int, target: int) -> None:
+    def copy_page(self, source: int, target: int) -> None:
         self.stack.copy_page(source, target)
 
     def _read(self, segments: Sequence[Segment], x: Floats) -> list[SampledToken | None]:

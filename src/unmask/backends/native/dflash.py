@@ -8,28 +8,32 @@ import numpy as np
 from unmask import _core
 from unmask.backends.guesses import refined
 from unmask.backends.interface import Guess, block_rows, causal_rows
+from unmask.backends.native.backend import NativeBackend
 from unmask.backends.native.balance import Balancer
 from unmask.backends.native.packed_cache import cached
 from unmask.backends.native.packed_model import pack_layer, packed_bytes
-from unmask.backends.native.packing import Head, Packer, matrix_of
+from unmask.backends.native.packing import Packer, matrix_of
 from unmask.backends.native.stack import Stack
 from unmask.loading.dflash import DFlash
 from unmask.storage import Floats, Table, Tensors
 
 
 class NativeDFlash:
-    def __init__(
-        self, dflash: DFlash, embedding: Table, head: Head, machine: _core.Machine, weights: str, page_count: int
-    ) -> None:
-        self.hidden_layers, self.block = dflash.hidden_layers, dflash.block
+    def __init__(self, dflash: DFlash, model: NativeBackend) -> None:
+        self.hidden_layers = dflash.hidden_layers
+        self.block = dflash.block
         self._shape = shape = dflash.architecture
-        self._mask, self._embedding, self._head, self._machine = dflash.mask, embedding, head, machine
+        self._mask = dflash.mask
+        self._embedding = embedding = model.embedding
+        self._head = head = model.head
+        self._machine = machine = model.machine
+        weights = model.weights
         sizes = [packed_bytes(dataclasses.replace(shape, vocabulary=0), weights)]
         packed = cached(dflash, [], weights, sizes, lambda *_: _pack(dflash, embedding, machine, weights))
         self._fuse = matrix_of(packed, "fuse", len(self.hidden_layers) * shape.hidden)
         self._context, self._fuse_norm = matrix_of(packed, "context", shape.hidden), packed["fuse_norm.weight"]
         self._norm = dflash.read("norm.weight") * head.balance
-        self._stack = Stack(machine, shape, packed, page_count, half=weights != "float32")
+        self._stack = Stack(machine, shape, packed, model.page_count, half=weights != "float32")
 
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
         fused = np.empty((len(states), self._shape.hidden), np.float32)

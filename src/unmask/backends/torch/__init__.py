@@ -3,10 +3,11 @@
 import importlib.util
 from collections.abc import Callable
 
-from unmask.backends.interface import Backend
+from unmask.backends.interface import Backend, Denoiser
 from unmask.errors import UnmaskError
 from unmask.families.diffusion_gemma import CLASS as DIFFUSION_GEMMA
 from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.dflash import DFlash
 
 PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
 
@@ -28,3 +29,12 @@ def open_torch(checkpoint: Checkpoint, device: str, weights: str, threads: int, 
     from unmask.backends.torch.masked_lm import MaskedBackend
 
     return MaskedBackend(*arguments)
+
+
+def open_torch_dflash(dflash: DFlash, backend: Backend) -> Denoiser:
+    from unmask.backends.torch.backend import TorchBackend
+    from unmask.backends.torch.dflash import TorchDFlash
+
+    if not isinstance(backend, TorchBackend):
+        raise UnmaskError(f"{backend.description} cannot run a DFlash denoiser; name none.")
+    return TorchDFlash(dflash, backend)

@@ -9,9 +9,7 @@ from unmask.backends.interface import Segment, SegmentOutput
 from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention
 from unmask.backends.torch.device import DeviceBackend
-from unmask.backends.torch.dflash import TorchDFlash
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.dflash import DFlash
 from unmask.loading.tensors import StoredTensors
 
 
@@ -25,9 +23,9 @@ class TorchBackend(DeviceBackend):
         traits = layers.row_traits(shape, positions, adapted if any(segment.adapted for segment in segments) else None)
         hidden_layers = {layer for segment in segments for layer in segment.hidden_layers}
 
-        x, states = self._weights["embed.weight"][tokens], {}
+        x, states = self.tensors["embed.weight"][tokens], {}
         for layer in range(shape.layers):
-            x = layers.run_layer(self._weights, layer, x, shape, turn, attend, traits)
+            x = layers.run_layer(self.tensors, layer, x, shape, turn, attend, traits)
             if layer in hidden_layers:
                 states[layer] = x
 
@@ -39,26 +37,19 @@ class TorchBackend(DeviceBackend):
         return outputs
 
     def logits(self, x: Tensor) -> Tensor:
-        return layers.logits(self._weights, x, self.architecture.eps)
-
-    def attach_dflash(self, dflash: DFlash) -> None:
-        borrowed = {name: self._weights[name] for name in ("embed.weight", "head.weight")}
-        shape = dflash.architecture
-        with self._fitting(dflash.name):
-            weights = self._on_device(dflash, dflash.names) | borrowed
-            self.denoiser = TorchDFlash(dflash, weights, self.new_cache(shape.layers, shape.kv_heads, shape.head_dim))
+        return layers.logits(self.tensors, x, self.architecture.eps)
 
     def _load(self, checkpoint: Checkpoint) -> int:
         names = [name for name in checkpoint.names if not (name == "head.weight" and checkpoint.tied)]
-        self._weights = self._on_device(checkpoint, names)
-        size = sum(tensor.nbytes for tensor in self._weights.values())
-        self._weights.setdefault("head.weight", self._weights["embed.weight"])
+        self.tensors = self.on_device(checkpoint, names)
+        size = sum(tensor.nbytes for tensor in self.tensors.values())
+        self.tensors.setdefault("head.weight", self.tensors["embed.weight"])
         return size
 
     def _cache_sizes(self) -> list[tuple[int, int, int]]:
         return [(self.architecture.layers, self.architecture.kv_heads, self.architecture.head_dim)]
 
-    def _on_device(self, tensors: StoredTensors, names: Iterable[str]) -> dict[str, Tensor]:
+    def on_device(self, tensors: StoredTensors, names: Iterable[str]) -> dict[str, Tensor]:
         # Rounding a router would change which experts it chooses.
         dtypes = {name: torch.float32 if ".router." in name else self.dtype for name in names}
         return {name: torch.from_numpy(tensors.read(name)).to(self.device, dtype) for name, dtype in dtypes.items()}

@@ -26,9 +26,10 @@ class DeviceBackend(Backend):
         on_cpu = self.device.type == "cpu"
         self.dtype: torch.dtype = getattr(torch, weights)
         self.weights = weights
+        self.threads = threads
         self.description = f"torch ({self.device}, {weights})"
         self.cost = PassCost.of(shape, free_rows=8 if on_cpu else 128, attention=1, cache_bytes=1)
-        with self._fitting(checkpoint.name):
+        with self.fitting(checkpoint.name):
             self.weight_bytes = self._load(checkpoint)
             on_cuda = self.device.type == "cuda"
             self.page_count = page_count(torch.cuda.mem_get_info(self.device)[0] if on_cuda else None)
@@ -56,7 +57,7 @@ class DeviceBackend(Backend):
         for cache in self._caches:
             cache[:, :, targets] = cache[:, :, sources]
 
-    def _copy_page(self, source: int, target: int) -> None:
+    def copy_page(self, source: int, target: int) -> None:
         for cache in self._caches:
             copy_page(cache, source, target)
 
@@ -74,7 +75,7 @@ class DeviceBackend(Backend):
         return [picks_of(segment, on_host) for segment in segments]
 
     @contextlib.contextmanager
-    def _fitting(self, name: str) -> Iterator[None]:
+    def fitting(self, name: str) -> Iterator[None]:
         try:
             yield
         except torch.OutOfMemoryError as error:

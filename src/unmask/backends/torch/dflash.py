@@ -4,21 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from unmask.backends.guesses import refined
 from unmask.backends.interface import Guess, Segment, block_rows
 from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention, copy_page, places
+from unmask.backends.torch.backend import TorchBackend
 from unmask.loading.dflash import DFlash
 from unmask.storage import Floats
 
 
 class TorchDFlash:
-    def __init__(self, dflash: DFlash, weights: layers.Weights, cache: Tensor) -> None:
-        self.hidden_layers, self.block = dflash.hidden_layers, dflash.block
-        self._shape, self._mask = dflash.architecture, dflash.mask
-        self._weights, self._cache = weights, cache
+    def __init__(self, dflash: DFlash, model: TorchBackend) -> None:
+        self.hidden_layers = dflash.hidden_layers
+        self.block = dflash.block
+        self._shape = shape = dflash.architecture
+        self._mask = dflash.mask
+        borrowed = {name: model.tensors[name] for name in ("embed.weight", "head.weight")}
+        with model.fitting(dflash.name):
+            self._weights = model.on_device(dflash, dflash.names) | borrowed
+            self._cache = model.new_cache(shape.layers, shape.kv_heads, shape.head_dim)
 
     @torch.no_grad()
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:

@@ -13,7 +13,7 @@ _LONGEST = 32
 _NEWEST = 16  # occurrences of a token that may start a match, which bounds the work on any text
 _KEPT = 32  # longer matches that are followed at once
 
-# Each match votes for the token after it. Fitted to the default model's answers.
+# Each match votes for the token after it. Fitted to SmolLM2-360M's answers.
 _VOTES = [length**2.1 for length in range(_LONGEST + 1)]
 
 
@@ -22,7 +22,7 @@ def _votes_for_none(votes: float) -> float:
 
 
 class Lookup:
-    """An index of a list of tokens that only grows."""
+    """An index of a list of tokens that changes only at its end."""
 
     def __init__(self, tokens: Sequence[int]) -> None:
         self._tokens = tokens
@@ -37,6 +37,15 @@ class Lookup:
             self._length = index + 1
             self.matches = self.after(self.matches, token) if length - index <= _LONGEST else {}
             self._ends[token].append(index + 1)
+
+    def rewind(self, length: int) -> None:
+        """Forgets all but the first `length` tokens, before the text changes after them."""
+        if length < self._length:
+            replayed = max(0, length - _LONGEST)
+            for token in self._tokens[replayed : self._length]:
+                self._ends[token].pop()
+            self._length, self.matches = replayed, {}
+            self.advance(length)
 
     def after(self, matches: Matches, token: int) -> Matches:
         """The matches of a text that has `matches`, once `token` is added to it."""

@@ -1,0 +1,111 @@
+"""Which drafter a model gets, from the user's options and what can be found."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from unmask import system
+from unmask.backends.choose import WeightType, admit, open_denoiser, open_draft_backend
+from unmask.backends.interface import PAGE, Backend, LogitsRequest, Segment, causal_rows, pages_for
+from unmask.backends.pages import PagePool
+from unmask.decoding.speculative.denoiser import DenoiserDrafter
+from unmask.decoding.speculative.draft_model.drafter import ModelDrafter
+from unmask.decoding.speculative.draft_model.sequence import SPARE_SLOTS, DraftModel
+from unmask.decoding.speculative.drafter import Drafter
+from unmask.decoding.speculative.self_draft import SelfDrafter
+from unmask.errors import UnmaskError
+from unmask.families.architecture import Architecture
+from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.denoiser import find_denoiser
+from unmask.loading.download import Needs
+from unmask.loading.tokenizer import Tokenizer
+
+DRAFT_WEIGHTS: WeightType = "int4"
+_MAX_WINDOW = 2048  # beyond it, a small model spends more on attention than on its weights
+_MIN_WINDOW = 4 * PAGE
+_CACHE_SHARE = 16  # the draft model's KV cache may take one part in so many of the memory
+_IDLE_WINDOWS = 4
+_SEARCH_OVERHEAD = 1.2  # the search's own time, beside a pass
+
+
+@dataclass(frozen=True)
+class DraftFiles:
+    """If there are both, the denoiser drafts for the draft model."""
+
+    model: Checkpoint | None = None
+    denoiser: Path | None = None
+    memory: int = 0  # that the draft model needs
+    remark: str | None = None  # for the user, if the default draft model was given up
+
+
+def find_drafter(
+    checkpoint: Checkpoint, spare_memory: int, denoiser: str | Path | None, draft_model: str | Path | None
+) -> DraftFiles:
+    """A named draft model; else a denoiser of the model's own; else its family's draft model."""
+    if draft_model not in (None, "none"):
+        if checkpoint.architecture.diffusion:
+            raise UnmaskError(f"{checkpoint.name} is a diffusion model, which takes no draft model; name none.")
+        return _with_model(draft_model, spare_memory, denoiser)
+    own = find_denoiser(checkpoint, denoiser)
+    if own or denoiser or draft_model or not checkpoint.draft_model:
+        return DraftFiles(denoiser=own)
+    try:
+        return _with_model(checkpoint.draft_model, spare_memory, None)
+    except UnmaskError as error:
+        return DraftFiles(remark=f"Going on without the draft model, so answers will be slower. {error}")
+
+
+def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, tokenizer: Tokenizer) -> Drafter:
+    if files.model:
+        return ModelDrafter(_open_model(files.model, files.denoiser, backend), files.model.name, tokenizer)
+    if files.denoiser:
+        return DenoiserDrafter(open_denoiser(files.denoiser, checkpoint, backend), str(files.denoiser))
+    nature = checkpoint.architecture.diffusion
+    if nature and nature.autoregressive and nature.mask is not None and nature.block:
+        return SelfDrafter(nature.mask, nature.block)
+    return Drafter()
+
+
+def _with_model(source: str | Path | None, spare_memory: int, denoiser: str | Path | None) -> DraftFiles:
+    def needs(architecture: Architecture) -> Needs:
+        if architecture.diffusion or architecture.transformers_class:
+            raise UnmaskError(f"{source} is a diffusion model; a draft model must be an ordinary one.")
+        if architecture.context - SPARE_SLOTS < _MIN_WINDOW:
+            raise UnmaskError(f"{source} has too short a context to draft with; name another draft model.")
+        packed = admit(architecture, "native", None, DRAFT_WEIGHTS).packed
+        memory = packed + system.memory_bytes() // _CACHE_SHARE
+        if memory > spare_memory:
+            raise UnmaskError(f"The draft model {source} does not fit in memory beside the model.")
+        return Needs(memory, packed)
+
+    model = Checkpoint(str(source), admit=needs)
+    return DraftFiles(model, find_denoiser(model, denoiser), needs(model.architecture).memory)
+
+
+def _open_model(checkpoint: Checkpoint, denoiser: Path | None, target: Backend) -> DraftModel:
+    window = min(_MAX_WINDOW, checkpoint.architecture.context - SPARE_SLOTS)
+    cache_bytes = system.memory_bytes() // _CACHE_SHARE
+    backend = open_draft_backend(checkpoint, DRAFT_WEIGHTS, target, cache_bytes, window + SPARE_SLOTS)
+    tokenizer = Tokenizer(checkpoint)
+    drafter = open_drafter(DraftFiles(denoiser=denoiser), checkpoint, backend, tokenizer)
+
+    def copy_page(source: int, destination: int) -> None:
+        backend.copy_page(source, destination)
+        drafter.copy_page(source, destination)
+
+    pool = PagePool(backend.page_count, _IDLE_WINDOWS * pages_for(window), copy_page)
+    return DraftModel(backend, tokenizer, pool, drafter, window, relative_price(backend, target))
+
+
+def relative_price(draft: Backend, target: Backend) -> float:
+    return _SEARCH_OVERHEAD * _pass_seconds(draft) / _pass_seconds(target)
+
+
+def _pass_seconds(backend: Backend) -> float:
+    """Before any request, so that the first page is free to write to."""
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        backend.run([Segment([0], causal_rows([0], 0), [LogitsRequest(0)])])
+        times.append(time.perf_counter() - began)
+    return min(times)
