@@ -7,8 +7,8 @@ from pathlib import Path
 from benchmarks.speed import chart, cycle, passes, report, strain, turns
 from benchmarks.speed.field import PARTS, PEER, PEERS, Field
 from tests.support import fidelity
-from unmask.cli.options import say
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.progress import say
 
 FORMAT_VERSION = 2
 FIRST_ANSWER_PROMPT = 1000
@@ -40,7 +40,9 @@ def measure(args: argparse.Namespace, results: report.Results) -> None:
     runtime = Runtime(args.model, Options(backend="native", threads=args.threads, denoiser=args.denoiser))
     encoded = {p: runtime.encode_chat([{"role": "user", "content": p}]) for own in workloads.values() for p in own}
     firsts = [own[0] for own in workloads.values()]
-    text = runtime.tokenizer.encode("\n".join(file.read_text("utf-8") for file in sorted((HERE / "merges").iterdir())))
+    text = runtime.tokenizer.encode(
+        "\n".join(file.read_text("utf-8") for file in sorted((HERE.parent / "tests/support/merges").iterdir()))
+    )
     results["setup"] = [platform.platform(), *runtime.describe(), *field.describe_peer()]
     results["weights_mb"] = runtime.backend.weight_bytes / 1e6
 

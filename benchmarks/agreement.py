@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.support.servers import serving
-from unmask.frontend.runtime import DEFAULT_MODEL
+from unmask.loading.download import SMALL_MODEL
 
 _SAME = {"temperature": 0, "cache_prompt": False}
 
@@ -38,7 +38,7 @@ def with_guidellm(program: str, url: str, folder: Path, length: int, requests: i
         "--backend": {"kind": "openai_http", "target": url, "max_tokens": length, "extras": {"body": _SAME}},
         "--profile": {"kind": "synchronous"},
         "--constraint": {"kind": "max_requests", "count": requests},
-        "--tokenizer": {"kind": "huggingface_auto", "model": DEFAULT_MODEL},
+        "--tokenizer": {"kind": "huggingface_auto", "model": SMALL_MODEL},
         "--data": {"kind": "json_file", "path": str(folder / "prompts.jsonl")},
         "--output": {"kind": "json", "path": str(out)},
     }

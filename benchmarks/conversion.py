@@ -17,8 +17,9 @@ from typing import Any
 from unmask.backends.interface import LogitsRequest, Segment, block_rows, causal_rows, pages_for
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.settings import PRESETS
-from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.frontend.runtime import Options, Runtime
 from unmask.loading.converted import FILE_NAME, Changes, find_converted
+from unmask.loading.download import SMALL_MODEL
 from unmask.model import Model
 from unmask.request import Settings
 from unmask.system import default_threads
@@ -129,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="smol-diffusion, or a folder that `unmask convert` made.")
     parser.add_argument("--parent", default=PARENT)
-    parser.add_argument("--judge", default=DEFAULT_MODEL, help="It must share the parent's tokenizer.")
+    parser.add_argument("--judge", default=SMALL_MODEL, help="It must share the parent's tokenizer.")
     parser.add_argument("--prompts", type=Path, help="MT-Bench's questions, to add to those of prompts.json.")
     parser.add_argument("--thresholds", type=float, nargs="*", default=[0.6, 0.7, 0.9])
     parser.add_argument("--max-tokens", type=int, default=128)

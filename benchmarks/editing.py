@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support import merge_cases
 from tests.support.servers import UNMASK, Server, serving
-from unmask.frontend.runtime import DEFAULT_MODEL
+from unmask.loading.download import SMALL_MODEL
 from unmask.text.loops import loops
 
 REWRITES = {
@@ -90,7 +90,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.editing", description=__doc__)
     parser.add_argument("part", choices=["merges", "rewrites", "fills"])
     parser.add_argument("--humaneval", type=Path, help="HumanEval as JSON Lines, for fills")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")
     args = parser.parse_args()
     if args.part == "fills" and not args.humaneval:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tests.support.servers import UNMASK, Server, serving
-from unmask.frontend.runtime import DEFAULT_MODEL
+from unmask.loading.download import SMALL_MODEL
 
 
 def _said(*texts: str) -> list[dict[str, str]]:
@@ -46,7 +46,7 @@ def cost(server: Server, body: dict[str, Any]) -> dict[str, float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.growth", description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     args = parser.parse_args()
     # One thread, which never spins, so that processor time is the work done. A fresh server, so that peaks show.
     for name, shape in SHAPES.items():

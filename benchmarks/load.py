@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tests.support.servers import UNMASK, Contenders, Server, serving
-from unmask.frontend.runtime import DEFAULT_MODEL
+from unmask.loading.download import SMALL_MODEL
 from unmask.text.loops import loops
 
 Figures = dict[str, Any]
@@ -127,7 +127,7 @@ PARTS: dict[str, Callable[[Load], Figures]] = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.load", description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
     parser.add_argument("--max-tokens", type=int, default=128)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from tests.support.long_context import ANSWER_TOKENS, fill
 from tests.support.servers import UNMASK, serving
-from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.download import SMALL_MODEL
 from unmask.loading.tokenizer import Tokenizer
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.long_context", description=__doc__)
     parser.add_argument("texts", type=Path, nargs="+", help="the prompt is their beginning")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")
     args = parser.parse_args()
     checkpoint = Checkpoint(args.model)

@@ -16,7 +16,7 @@ from playwright.sync_api import Page
 
 from tests.support.browsing import browsing
 from tests.support.servers import UNMASK, Server, serving
-from unmask.frontend.runtime import DEFAULT_MODEL
+from unmask.loading.download import SMALL_MODEL
 from unmask.measure.sse import events
 
 ROUTE = "/v1/chat/completions"
@@ -92,7 +92,7 @@ def smoothness(page: Page, tokens: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--prompts", type=int, default=2, help="of each workload")
     parser.add_argument("--tokens", type=int, default=160, help="of each answer, for the cost")
     parser.add_argument("--long", type=int, default=2000, help="tokens of the long answer; 0 leaves it out")

@@ -12,8 +12,9 @@ from transformers import AutoModelForCausalLM, logging
 
 from unmask.backends.interface import Segment, causal_rows, pages_for
 from unmask.backends.native.backend import NativeBackend
-from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.frontend.runtime import Options, Runtime
 from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.download import SMALL_MODEL
 from unmask.model import Model
 
 Exchange = tuple[list[int], int]  # a prompt with its answer, and how many of those tokens are the answer
@@ -54,7 +55,7 @@ def round_to_q4_0(model: torch.nn.Module) -> None:
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.quantisation", description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
     parser.add_argument("--max-tokens", type=int, default=96)
     parser.add_argument("--threads", type=int, default=2)

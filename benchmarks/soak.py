@@ -16,7 +16,7 @@ from typing import Any
 import httpx
 
 from tests.support.servers import UNMASK, Server, serving
-from unmask.frontend.runtime import DEFAULT_MODEL
+from unmask.loading.download import SMALL_MODEL
 
 CLIENTS = 4
 WARM_UP = 0.25  # of the run
@@ -93,7 +93,7 @@ def soak(server: Server, prompts: Sequence[str], minutes: int, pause_s: float) -
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
     parser.add_argument("--minutes", type=int, default=20)

@@ -7,7 +7,8 @@ from typing import Any
 from unittest import mock
 
 from unmask.backends.native.backend import NativeBackend
-from unmask.decoding.speculative.tree import Drafter
+from unmask.decoding.speculative.denoiser import DenoiserDrafter
+from unmask.decoding.speculative.draft_model.drafter import ModelDrafter
 from unmask.frontend.runtime import Runtime
 from unmask.model import Model
 
@@ -33,18 +34,26 @@ class _Stopwatch:
 
 def profile(runtime: Runtime, prompts: Sequence[list[int]], max_tokens: int) -> dict[str, float]:
     """Milliseconds, as means over all cycles. Prompts are cached first, so that reading is no part of it."""
-    backend, model, watch = runtime.backend, Model(runtime), _Stopwatch()
+    backend = runtime.backend
+    drafter = runtime.engine.drafter
     assert isinstance(backend, NativeBackend)
-    parts = [
+    parts: list[tuple[object, str, str]] = [
         (backend.stack, "forward", "the model's layers"),
         (backend, "logits", "the model's head"),
         (backend, "run", "embedding and sampling"),
-        (Drafter, "draft", "lookup and tree"),
+        (drafter, "propose", "growing the tree"),
     ]
-    if backend.denoiser:
-        parts += [(backend.denoiser, name, "the denoiser's block") for name in ("observe", "denoise")]
-        parts += [(backend.denoiser, "refine", "the denoiser's head")]
+    if isinstance(drafter, ModelDrafter):
+        small = drafter.model.backend
+        assert isinstance(small, NativeBackend)
+        parts += [(small, "run", "the draft model's layers"), (small, "logits", "the draft model's head")]
+        drafter = drafter.model.drafter
+    if isinstance(drafter, DenoiserDrafter):
+        parts += [(drafter.denoiser, name, "the denoiser's block") for name in ("observe", "denoise")]
+        parts += [(drafter.denoiser, "refine", "the denoiser's head")]
 
+    model = Model(runtime)
+    watch = _Stopwatch()
     total, cycles = 0.0, 0
     for prompt in prompts:
         model.complete(prompt, max_tokens=1)

@@ -1,15 +1,16 @@
-"""Real weights. These run once the default model has been downloaded, as by `make serve`."""
+"""Real weights. These run once the small model has been downloaded, as by `.ci/run`."""
 
 import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from tests.support import fidelity
-from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.frontend.runtime import Options, Runtime
+from unmask.loading.download import SMALL_MODEL
 from unmask.model import Model
 
 pytestmark = pytest.mark.skipif(
-    not isinstance(try_to_load_from_cache(DEFAULT_MODEL, "model.safetensors"), str),
-    reason="the default model has not been downloaded",
+    not isinstance(try_to_load_from_cache(SMALL_MODEL, "model.safetensors"), str),
+    reason="the small model has not been downloaded",
 )
 QUESTIONS = [
     "Write a Python function that counts the lines of a text file.",
@@ -19,7 +20,7 @@ QUESTIONS = [
 
 @pytest.fixture(scope="module")
 def runtime():
-    runtime = Runtime(DEFAULT_MODEL, Options(backend="native"))
+    runtime = Runtime(SMALL_MODEL, Options(backend="native"))
     yield runtime
     runtime.close()
 

@@ -95,12 +95,11 @@ def test_a_quantised_dflash_denoiser_drafts_as_the_reference_does(open_runtime):
     context, pages = forward["context_ids"], [2, 0, 1]
     wanted = golden.logits("dflash")["logits"][1:]
     for weights, tolerance in (("float32", 1e-4), ("int8", 0.06), ("int4", 0.4)):
-        backend = open_runtime(folder / "target", denoiser=folder / "draft", weights=weights).backend
-        states = backend.run(
-            [Segment(pages, causal_rows(context, 0), [], hidden_layers=backend.denoiser.hidden_layers)]
-        )[0].states
-        hidden_state = backend.denoiser.observe(pages, 0, states, [])
-        got = backend.denoiser.denoise(pages, len(context), hidden_state, forward["input_ids"][:1], 0)
+        runtime = open_runtime(folder / "target", denoiser=folder / "draft", weights=weights)
+        denoiser = runtime.engine.drafter.denoiser
+        segment = Segment(pages, causal_rows(context, 0), [], hidden_layers=denoiser.hidden_layers)
+        hidden_state = denoiser.observe(pages, 0, runtime.backend.run([segment])[0].states, [])
+        got = denoiser.denoise(pages, len(context), hidden_state, forward["input_ids"][:1], 0)
         assert (got - wanted).std() < tolerance * wanted.std()
 
 

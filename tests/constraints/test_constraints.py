@@ -10,7 +10,7 @@ import transformers
 import unmask
 from tests.support import tiny
 from tests.support.scripted import calls_of, speak, tool, with_template
-from unmask.decoding.speculative import decoder
+from unmask.decoding.speculative.drafter import DraftState
 from unmask.frontend.deltas import chunk_of
 from unmask.model import Model
 
@@ -56,8 +56,8 @@ def test_where_blocks_end_changes_nothing(seed, roomy, open_runtime, monkeypatch
         return (reply.text, calls, reply.finish_reason, reply.token_ids, reply.logprobs), reply.timings.forward_passes
 
     wanted, plain_passes = outcome(decoding="plain")
-    real = decoder.Drafter.draft
-    monkeypatch.setattr(decoder.Drafter, "draft", lambda *args: real(*args)[: draw.randint(2, 12)])
+    real = DraftState.grow
+    monkeypatch.setattr(DraftState, "grow", lambda *args: real(*args)[: draw.randint(2, 12)])
     got, passes = outcome(prediction={"type": "content", "content": said})
     assert got == wanted
     assert passes < plain_passes or plain_passes < 3

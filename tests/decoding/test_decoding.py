@@ -8,11 +8,11 @@ import transformers
 
 from tests.support import fidelity, tiny
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import Sampling
 from unmask.decoding.constraint import Constraint
-from unmask.decoding.decoder import Budget
+from unmask.decoding.decoder import Budget, GenerationParams
+from unmask.decoding.speculative.denoiser import DenoiserDrafter
+from unmask.decoding.speculative.drafter import DraftRequest, DraftState
 from unmask.decoding.speculative.lookup import Lookup
-from unmask.decoding.speculative.tree import Drafter
 from unmask.model import Model
 
 PROMPTS = [tiny.tokens(count, seed=count) for count in (1, 31, 33, 150)]
@@ -70,7 +70,7 @@ def test_good_drafts_save_passes_and_change_nothing(backend, temperature, open_r
     plain = Model(runtime).complete(PROMPTS[1], decoding="plain", seed=0, **settings)
     if backend == "native":
         plain_bits = fidelity.traces(runtime, PROMPTS[1:2], False, decoding="plain", **settings)
-    runtime.backend.denoiser = Oracle(PROMPTS[1] + plain.token_ids)
+    runtime.engine.drafter = DenoiserDrafter(Oracle(PROMPTS[1] + plain.token_ids), "oracle")
     verified = Model(runtime).complete(PROMPTS[1], seed=0, **settings)
 
     assert (verified.token_ids, verified.text) == (plain.token_ids, plain.text)
@@ -83,7 +83,8 @@ def test_good_drafts_save_passes_and_change_nothing(backend, temperature, open_r
 def test_a_denoiser_rests_while_it_fails_and_returns_when_it_is_right_again(open_runtime):
     runtime, settings = open_runtime(denoiser="none"), {"max_tokens": 200, "temperature": 2, "ignore_eos": True}
     plain = Model(runtime).complete(PROMPTS[1], decoding="plain", seed=0, **settings).token_ids
-    runtime.backend.denoiser = oracle = Oracle(PROMPTS[1] + plain)
+    oracle = Oracle(PROMPTS[1] + plain)
+    runtime.engine.drafter = DenoiserDrafter(oracle, "oracle")
     turn, asked = len(PROMPTS[1]) + 100, []
 
     def refine(slot, memories, tokens, guesses):
@@ -110,7 +111,7 @@ def test_a_reused_prefix_brings_the_denoisers_keys_along(shared, denoiser_folder
 
     warm = open_runtime(denoiser=denoiser_folder)
     for decoding in ("plain", "verified"):
-        Model(warm).complete(PROMPTS[3][:shared] + [2] * 20, max_tokens=5, decoding=decoding)
+        Model(warm).complete(PROMPTS[3][:shared], max_tokens=1, decoding=decoding)
     cold_drafts, _ = drafts(open_runtime(denoiser=denoiser_folder))
     assert drafts(warm) == (cold_drafts, shared - 1)
     assert max(map(len, cold_drafts)) > 2
@@ -128,8 +129,8 @@ def test_a_seed_repeats_an_answer_and_no_seed_does_not(open_runtime):
 def draft(text, sharing=1, depth_limit=100, drafter=None):
     cost = PassCost(row=1 / 16, slot=0, row_slot=0)
     budget = Budget(32, lambda rows: cost(rows * sharing, 0))
-    drafter = drafter or Drafter(text, Sampling(), None)
-    return [node.token for node in drafter.draft([], None, budget, depth_limit, Constraint())]
+    state = drafter or DraftState(GenerationParams(text, 0), text)
+    return [node.token for node in state.grow(DraftRequest(state, [], budget, Constraint(), depth_limit))]
 
 
 def test_drafts_are_long_when_copying_and_shrink_when_unsure_or_under_load():
@@ -144,11 +145,11 @@ def test_drafts_are_long_when_copying_and_shrink_when_unsure_or_under_load():
 
 def test_a_few_wrong_guesses_do_not_cut_a_later_copy_short():
     text = [*range(100)]
-    drafter = Drafter(text, Sampling(), None)
+    drafter = DraftState(GenerationParams(text, 0), text)
     for start in (50, 60, 70):
         text += range(start, start + 4)
         assert draft(text, drafter=drafter)[1] == start + 4
-        drafter.learn([200 + start])
+        drafter.update([200 + start])
         text.append(200 + start)
     text += range(40)
     assert len(draft(text, drafter=drafter)) >= 12

@@ -148,7 +148,7 @@ def test_dflash_drafts_as_its_reference_does(backend, open_runtime, free_rows):
     golden, folder = expected("dflash"), FOLDER / "dflash"
     options = {"denoiser": folder / "draft", "backend": backend, "weights": "float32", "threads": 1}
     runtime = open_runtime(folder / "target", **options)
-    denoiser, pages = runtime.backend.denoiser, range(5)
+    denoiser, pages = runtime.engine.drafter.denoiser, range(5)
 
     def logits_after(text):
         segment = Segment(pages, causal_rows(text[:-1], 0), [], hidden_layers=denoiser.hidden_layers)

@@ -16,6 +16,7 @@ import safetensors.numpy
 import unmask
 from tests.support import tiny
 from unmask import system
+from unmask.decoding.speculative.denoiser import DenoiserDrafter
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import trained_folder
 from unmask.storage import replacing
@@ -33,9 +34,9 @@ def test_run_prints_the_answer_and_says_how_it_decodes(command, model_folder, de
     with unmask.load(model_folder, backend="native") as model:
         assert bare.stdout.splitlines() == (model.chat("Hi", seed=1, max_tokens=9).text + "\n").splitlines()
     assert drafted.stdout == bare.stdout
-    assert "verified, drafting from the context alone" in bare.stderr
+    assert "(verified), guessing from the text so far" in bare.stderr
     assert f"unmask train {model_folder}" in bare.stderr
-    assert "verified, with the denoiser" in drafted.stderr
+    assert "(verified), with the denoiser" in drafted.stderr
 
 
 def test_serving_on_a_cpu_never_imports_torch(model_folder, denoiser_folder):
@@ -220,8 +221,8 @@ def test_a_denoiser_fits_its_weights_however_they_are_stored(denoiser_folder, tm
     monkeypatch.setenv("UNMASK_HOME", str(tmp_path / "home"))
     sharded, other = tiny.write_model(tmp_path / "a", shard_size="60KB"), tiny.write_model(tmp_path / "b", seed=1)
     shutil.copytree(denoiser_folder, trained_folder(Checkpoint(sharded)))
-    assert open_runtime(sharded).backend.denoiser is not None
-    assert open_runtime(other).backend.denoiser is None
+    assert isinstance(open_runtime(sharded).engine.drafter, DenoiserDrafter)
+    assert not isinstance(open_runtime(other).engine.drafter, DenoiserDrafter)
     with pytest.raises(unmask.UnmaskError, match="made for another model, tiny"):
         unmask.load(other, denoiser=denoiser_folder)
 

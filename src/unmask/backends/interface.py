@@ -62,9 +62,7 @@ class Sampling:
     top_p: float = 1.0
     seed: int = 0
     min_p: float = 0.0  # a token must be at least this share as likely as the likeliest
-    repetition_penalty: float = (
-        1.0  # divides the positive logits of `LogitsRequest.repeated`, and multiplies the others
-    )
+    repetition_penalty: float = 1.0  # divides the positive logits of repeated tokens, and multiplies the others
     shaped: bool = False  # picks describe the distribution that is drawn from. If greedy, it is filtered but untempered
 
     def key(self, position: int, step: int = 0) -> int:

@@ -23,6 +23,7 @@ def chat(
     seed: int | None = None,
     variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
+    draft_model: options.DraftModelOption = None,
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,
     backend: options.BackendOption = "auto",

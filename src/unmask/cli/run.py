@@ -25,6 +25,7 @@ def run(
     stop: Annotated[list[str] | None, Option(help="Ends the answer; may be repeated.")] = None,
     variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
+    draft_model: options.DraftModelOption = None,
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,
     backend: options.BackendOption = "auto",

@@ -9,9 +9,11 @@ from typer import Context, Option
 from unmask.cli import options
 from unmask.errors import UnmaskError
 from unmask.frontend.runtime import DEFAULT_MODEL, Options
+from unmask.progress import say
 from unmask.request import parse
 
 _KEY_HELP = "Clients must send it; may be repeated. Beyond loopback, one is made if none is given."
+_CACHE_HELP = "Kept for finished requests' prefixes. If left out, enough for four conversations of 4,000 tokens."
 
 
 def serve(
@@ -29,13 +31,14 @@ def serve(
     replicas: Annotated[int | None, Option(min=1, help="Runs this many engines on Ray Serve.")] = None,
     variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
+    draft_model: options.DraftModelOption = None,
     denoiser: options.DenoiserOption = None,
     weights: options.WeightsOption = None,
     backend: options.BackendOption = "auto",
     device: options.DeviceOption = None,
     threads: options.ThreadsOption = None,
     context: options.ContextOption = None,
-    prefix_cache_mb: Annotated[int | None, Option(help="Kept for finished requests' prefixes.  [default: 64]")] = None,
+    prefix_cache_mb: Annotated[int | None, Option(help=_CACHE_HELP)] = None,
 ) -> None:
     """Answer OpenAI-style requests over HTTP."""
     from unmask.server.app import LocalService
@@ -69,9 +72,9 @@ def serve(
             service = stack.enter_context(deployed(model, chosen, replicas, total_requests))
         else:
             service = LocalService(options.open_runtime(command))
-        options.say(*service.description)
+        say(*service.description)
         app = auth.with_cors(Middleware(service, auth, Limits(total_requests, client_timeout)))
-        claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: options.say(*when_ready))
+        claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: say(*when_ready))
 
 
 def _log_to_standard_error() -> None:

@@ -25,9 +25,7 @@ class GenerationParams:
     end_tokens: Collection[int] = ()  # for a canvas to look ahead by; the constraint says when the text has ended
     top: int = 0  # how many of the likeliest tokens each pick lists
     prediction: Sequence[int] = ()  # what the answer is expected to resemble
-    draft_prompt: Sequence[
-        int
-    ] = ()  # the prompt in a draft model's template and tokens; else it reads the prompt's text
+    draft_prompt: Sequence[int] = ()  # in a draft model's template and tokens; else it reads the prompt's text
     cache_scope: str = ""  # cached prefixes are shared only within a scope
     cache_prompt: bool = True  # whether the prefix cache may keep this request's tokens
     score_prompt: bool = False
@@ -72,9 +70,7 @@ class Decoder(ABC):
         self.constraint = params.constraint  # for the next token
         self.tokens = list(params.prompt)  # the prompt, then what is settled
         self.answer: list[Settled] = []
-        self.prompt_scores: list[
-            SampledToken
-        ] = []  # if the task wants them: the scores of the prompt's second token onwards
+        self.prompt_scores: list[SampledToken] = []  # if wanted, of the prompt's second token onwards
         self.cached = 0  # slots whose keys and values are final
         self.end = len(params.prompt) + params.max_tokens
 

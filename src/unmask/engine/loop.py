@@ -6,6 +6,7 @@ import logging
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -36,6 +37,7 @@ class Load:
     settled_tokens: int = 0
     passes: int = 0  # after the prompt, counted for each request
     preemptions: int = 0
+    token_gaps: Counter[int] = dataclasses.field(default_factory=Counter)  # milliseconds between an answer's outputs
 
 
 class Engine:
@@ -64,6 +66,7 @@ class Engine:
             waiting=len(self._scheduler.waiting) + self._arrivals.qsize(),
             cache_share=1 - self.pool.available / self.backend.page_count,
             preemptions=self._scheduler.preemptions,
+            token_gaps=self._totals.token_gaps.copy(),
         )
 
     def submit(self, request: Request) -> None:
@@ -173,10 +176,19 @@ class Engine:
             return
         if request.passes <= 1:
             self._scheduler.remember(request)
-        settled, request.reported = decoder.answer[request.reported :], len(decoder.answer)
-        self._totals.settled_tokens += len(settled)
+        settled = decoder.answer[request.reported :]
+        if settled:
+            self._note_settled(request, len(settled))
         if (settled and request.listener.settled(settled)) or decoder.done:
             self._end(request)
+
+    def _note_settled(self, request: Request, count: int) -> None:
+        now = time.perf_counter()
+        if request.settled_at is not None:
+            self._totals.token_gaps[round(1000 * (now - request.settled_at))] += 1
+        request.settled_at = now
+        request.reported += count
+        self._totals.settled_tokens += count
 
     def _note_prefilled(self, request: Request) -> None:
         request.prefilled_at = time.perf_counter()

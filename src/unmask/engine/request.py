@@ -36,3 +36,4 @@ class Request:
     submitted_at: float = field(default_factory=time.perf_counter)
     started_at: float | None = None
     prefilled_at: float | None = None
+    settled_at: float | None = None  # when the listener last had tokens

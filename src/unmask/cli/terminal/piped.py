@@ -1,7 +1,7 @@
 import sys
 import threading
 
-from unmask.cli import options
+from unmask.progress import say
 from unmask.text.files import read_text
 
 _MAX_INPUT_BYTES = 16 << 20
@@ -12,7 +12,7 @@ def piped_text() -> str:
     """All of standard input, however long it takes, unless that is the keyboard."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
-    notice = threading.Timer(_SILENT_S, options.say, ["Waiting for standard input to end."])
+    notice = threading.Timer(_SILENT_S, say, ["Waiting for standard input to end."])
     if sys.stderr.isatty():
         notice.start()
     try:

@@ -12,6 +12,7 @@ from unmask.errors import UnmaskError
 from unmask.frontend.deltas import ReasoningDelta
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.model import Messages, Model
+from unmask.progress import say
 from unmask.reply import Frame
 from unmask.request import Settings, parse
 
@@ -65,7 +66,7 @@ def open_source(command: Context) -> AnswerSource:
     parse(Settings, settings)  # before a model is downloaded
     if params["url"] is None:
         runtime = options.open_runtime(command)
-        options.say(*runtime.describe())
+        say(*runtime.describe())
         return LocalSource(runtime, settings)
 
     from unmask.cli.terminal.remote import RemoteSource

@@ -167,7 +167,8 @@ def deployed(source: str, options: Options, count: int, max_requests: int) -> It
         logging_config=_QUIET,
     )
     denoiser = options.denoiser and _absolute(options.denoiser)
-    options = options.model_copy(update={"threads": cpus, "denoiser": denoiser})
+    draft_model = options.draft_model and _absolute(options.draft_model)
+    options = options.model_copy(update={"threads": cpus, "denoiser": denoiser, "draft_model": draft_model})
     name = f"unmask-{uuid.uuid4().hex[:8]}"
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     serve.start(proxy_location="Disabled", logging_config=_QUIET)

@@ -92,16 +92,16 @@ class Search:
         return Segment(sequence.pages, behind + tree, wanted, top=_TOP, hidden_layers=hidden_layers)
 
     def take(self, segment: Segment, output: SegmentOutput) -> None:
-        expanded = self._planned
-        if behind := len(segment.rows) - len(expanded):
-            self._sequence.take_prefill(behind, output)
-            expanded = [self._root, *expanded]
+        behind = len(segment.rows) - len(self._planned)
+        expanded = [self._root, *self._planned] if behind else self._planned
         for candidate, wanted, sample in zip(expanded, segment.logits_requests, output.samples, strict=True):
             if output.states is not None:
                 candidate.hidden_state = output.states[wanted.row]
             if sample and sample.token >= 0 and candidate.probability:
                 self._expand(candidate, sample)
         self._judge_guess(self._planned[0])
+        if behind:  # last, since it moves the draft model's own drafter on
+            self._sequence.take_prefill(behind, output)
 
     def distributions(self) -> dict[Path, Distribution]:
         """For each path in the large model's tokens that the search got past, the next token."""
