@@ -56,6 +56,7 @@ def open_backend(
     context: int | None,
     denoiser: Path | None = None,
     reserved: int = 0,
+    cache_share: float = 1.0,
 ) -> Backend:
     """Leaves `reserved` bytes of memory, and room for a DFlash denoiser. Our own are too small to count."""
     dflash = DFlash(denoiser, checkpoint) if denoiser and is_dflash(denoiser) else None
@@ -64,7 +65,7 @@ def open_backend(
 
     def page_count(free_on_gpu: int | None) -> int:
         if free_on_gpu is None:
-            room = footprint.cache_bytes(memory - reserved, asked_slots)
+            room = footprint.cache_bytes(memory - reserved, asked_slots, cache_share)
         else:
             free = free_on_gpu - footprint.denoiser
             room = max(free // 2, min(asked_slots * footprint.per_token, free - footprint.fixed // 8))

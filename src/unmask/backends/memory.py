@@ -43,9 +43,10 @@ class Footprint:
     def needs(self) -> int:
         return self.fixed + _MIN_CONTEXT * self.per_token
 
-    def cache_bytes(self, memory: int, asked_slots: int = 0) -> int:
-        """A quarter of the memory, or what was asked for if that is more, as far as the weights leave it."""
-        return min(max(memory // 4, asked_slots * self.per_token), memory - self.fixed)
+    def cache_bytes(self, memory: int, asked_slots: int = 0, share: float = 1.0) -> int:
+        """A share of a quarter of the memory, or what was asked for if that is more, as far as the weights leave it."""
+        wanted = max(share * (memory // 4), asked_slots * self.per_token)
+        return int(min(wanted, share * (memory - self.fixed)))
 
 
 def fitting(choices: list[Footprint], asked: str | None, memory: int, place: str) -> Footprint:

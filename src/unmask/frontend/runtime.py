@@ -50,7 +50,8 @@ class Options(Fields):
 
 
 class Runtime:
-    def __init__(self, source: str | os.PathLike[str], options: Options) -> None:
+    def __init__(self, source: str | os.PathLike[str], options: Options, cache_share: float = 1.0) -> None:
+        """Replicas on one machine each take a `cache_share` of the memory that is there for KV cache."""
         self.options = options
         self.source = os.fspath(source)
         self.checkpoint = checkpoint = open_checkpoint(self.source, options.variant, self._admit)
@@ -63,7 +64,7 @@ class Runtime:
         self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
 
         self._drafts = find_drafter(checkpoint, self._spare_memory(), options.denoiser, options.draft_model)
-        self.backend = self._open_backend()
+        self.backend = self._open_backend(cache_share)
         self.context = min(wanted, (self.backend.page_count - SPARE_PAGES) * PAGE)
         if options.context and self.context < options.context:
             raise UnmaskError(f"Memory allows a context of only {self.context} tokens; ask for no more than that.")
@@ -83,11 +84,11 @@ class Runtime:
         needs = self._admit(self.checkpoint.architecture)
         return system.memory_bytes() - (0 if needs.on_gpu else needs.memory)
 
-    def _open_backend(self) -> Backend:
+    def _open_backend(self, cache_share: float) -> Backend:
         options, drafts = self.options, self._drafts
         placement = (options.backend, options.device, options.weights, options.threads)
         own_denoiser = None if drafts.model else drafts.denoiser
-        return open_backend(self.checkpoint, *placement, options.context, own_denoiser, drafts.memory)
+        return open_backend(self.checkpoint, *placement, options.context, own_denoiser, drafts.memory, cache_share)
 
     def _prefix_cache_bytes(self) -> int:
         if self.options.prefix_cache_mb is not None:
