@@ -1,1 +1,1 @@
-"""Measures the figures in docs/performance.md. Run it with `make bench`, on a machine that is otherwise idle."""
+"""Measures the figures in docs/performance.md. `python -m benchmarks list` names the benchmarks."""

@@ -48,7 +48,7 @@ def with_guidellm(program: str, url: str, folder: Path, length: int, requests: i
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.agreement", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks agreement", description=__doc__)
     parser.add_argument("server", help="the command that starts llama-server, without --port")
     parser.add_argument("--guidellm", default="guidellm", help="its program")
     parser.add_argument("--length", type=int, default=64)

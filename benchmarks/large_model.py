@@ -13,7 +13,7 @@ from tests.support.servers import UNMASK, serving
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.large_model", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks large_model", description=__doc__)
     for name, default in {"layers": random_llada.LAYERS, "prompt": 480, "threads": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()

@@ -11,7 +11,7 @@ from unmask.loading.download import SMALL_MODEL
 from unmask.loading.tokenizer import Tokenizer
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.long_context", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks long_context", description=__doc__)
     parser.add_argument("texts", type=Path, nargs="+", help="the prompt is their beginning")
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")

@@ -54,7 +54,7 @@ def round_to_q4_0(model: torch.nn.Module) -> None:
 
 @torch.no_grad()
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.quantisation", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks quantisation", description=__doc__)
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
     parser.add_argument("--max-tokens", type=int, default=96)

@@ -40,7 +40,7 @@ def peer_seconds(program: Path, model: Path, prompt: int, tokens: int, steps: in
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.whole_canvas", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks whole_canvas", description=__doc__)
     parser.add_argument("--peer", type=Path, required=True, help="llama-diffusion-cli, built for this CPU")
     parser.add_argument("--folder", type=Path, help="keeps the 6 GB of files for another run")
     for name, default in {"layers": 4, "prompt": 128, "tokens": 128, "steps": 32, "threads": 2}.items():

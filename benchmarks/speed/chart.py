@@ -1,10 +1,10 @@
-"""The README's chart: for each workload, the peer at its best, our kernels alone, and parallel decoding."""
+"""The README's chart: for each workload, the fastest rival, our kernels alone, and parallel decoding."""
 
 from html import escape
 
-from benchmarks.speed.report import Results, best_peer
+from benchmarks.speed.report import Results, best_rival
 
-_SERIES = {"llama.cpp at its best setting": "#8c959f", "unmask, one token a pass": "#8db8ec", "unmask": "#0b5cc4"}
+_SERIES = {"The fastest rival": "#8c959f", "unmask, one token a pass": "#8db8ec", "unmask": "#0b5cc4"}
 _WIDTH, _LEFT, _LONGEST, _TOP, _BAR, _GAP = 760, 110, 540, 68, 17, 14
 
 
@@ -13,7 +13,7 @@ def draw(results: Results) -> str:
     groups = {}
     for kind, workload in results["workloads"].items():
         rates = workload["tokens_per_s"]
-        groups[kind] = (best_peer(rates), rates["plain"], rates["verified"])
+        groups[kind] = (best_rival(rates), rates["plain"], rates["verified"])
     scale = _LONGEST / max(rate or 0 for rates in groups.values() for rate in rates)
 
     shapes = [_text(16, 24, "Tokens a second over whole requests", 'font-weight="600" font-size="15"')]

@@ -32,7 +32,7 @@ class _Stopwatch:
         return timed
 
 
-def profile(runtime: Runtime, prompts: Sequence[list[int]], max_tokens: int) -> dict[str, float]:
+def profile(runtime: Runtime, prompts: Sequence[str], max_tokens: int) -> dict[str, float]:
     """Milliseconds, as means over all cycles. Prompts are cached first, so that reading is no part of it."""
     backend = runtime.backend
     drafter = runtime.engine.drafter
@@ -56,12 +56,12 @@ def profile(runtime: Runtime, prompts: Sequence[list[int]], max_tokens: int) -> 
     watch = _Stopwatch()
     total, cycles = 0.0, 0
     for prompt in prompts:
-        model.complete(prompt, max_tokens=1)
+        model.chat(prompt, max_tokens=1)
         with contextlib.ExitStack() as patches:
             for owner, name, part in parts:
                 patches.enter_context(mock.patch.object(owner, name, watch.timing(part, getattr(owner, name))))
             began = time.perf_counter()
-            cycles += 1 + model.complete(prompt, max_tokens=max_tokens, temperature=0).timings.forward_passes
+            cycles += 1 + model.chat(prompt, max_tokens=max_tokens, temperature=0).timings.forward_passes
             total += time.perf_counter() - began
     seconds = watch.seconds | {"engine and text": total - sum(watch.seconds.values())}
     return {part: 1000 * own / cycles for part, own in seconds.items()}

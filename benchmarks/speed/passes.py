@@ -12,10 +12,10 @@ import numpy as np
 from unmask.backends.interface import Backend, LogitsRequest, Segment, causal_rows, pages_for, tree_rows
 
 CONTEXT = 256
-_ROWS = (1, 4, 8, 16, 32)
+_ROWS = (1, 4, 6, 8, 16, 32)
 
 
-def measure(backend: Backend, text: Sequence[int], threads: int, repeats: int = 40) -> dict[str, Any]:
+def measure(backend: Backend, text: Sequence[int], threads: int, repeats: int = 15) -> dict[str, Any]:
     """Medians of interleaved passes over a chain of draft rows, with logits for each, and of bare reads."""
     pages = range(pages_for(CONTEXT + max(_ROWS)))
     backend.run([Segment(pages, causal_rows(text[:CONTEXT], 0), [])])

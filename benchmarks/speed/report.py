@@ -1,79 +1,67 @@
 """Turns measurements into the ratios that are published, and prints them."""
 
-import statistics
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.speed.field import PEER, PEERS
-from benchmarks.speed.strain import CONTEXTS
+from benchmarks.speed.field import OURS
 
-Results = dict[str, Any]
-
-
-def best_peer(rates: Mapping[str, float]) -> float | None:
-    return max((rate for name, rate in rates.items() if name in PEERS), default=None)
+Results = dict[str, Any]  # by part
 
 
-def ratios(results: Results) -> dict[str, float]:
-    rates = {kind: workload["tokens_per_s"] for kind, workload in results["workloads"].items()}
-    greedy = [own for own in rates.values() if "chain" in own]
-
-    def gain(fast: str, slow: str) -> float:
-        return statistics.geometric_mean(own[fast] / own[slow] for own in greedy)
-
-    figures = {}
-    if PEER in (first := results["first_answer_s"]):
-        for kind, own in rates.items():
-            if best := best_peer(own):
-                figures[f"verified / the peer's best: {kind}"] = own["verified"] / best
-        figures["first answer, times sooner than the peer's"] = first[PEER] / first["verified"]
-        figures["the kernels: plain / the peer's plain"] = gain("plain", PEER)
-
-    passes, exact, agreed = results["passes"], results["exactness"], results["agreement"]
-    short, long = (results["by_context"][context]["tokens_per_s"] for context in CONTEXTS)
-    failing = results["failing_drafts"]
-    return figures | {
-        "context drafts: context / plain": gain("context", "plain"),
-        "the denoiser: chain / context": gain("chain", "context"),
-        "the tree: verified / chain": gain("verified", "chain"),
-        "all drafting: verified / plain": gain("verified", "plain"),
-        "16-row pass / 1-row pass, time": passes["ms"][16] / passes["ms"][1],
-        "weights read in a 1-row pass / bandwidth (%)": 100 * passes["weights_gb_per_s"] / passes["read_gb_per_s"],
-        f"plain at {CONTEXTS[1]} tokens / at {CONTEXTS[0]} (%)": 100 * long["plain"] / short["plain"],
-        f"verified / plain at {CONTEXTS[1]} tokens": long["verified"] / long["plain"],
-        "verified / plain where drafts fail": failing["tokens_per_s"]["verified"] / failing["tokens_per_s"]["plain"],
-        "tokens a pass where drafts fail": failing["tokens_per_pass"]["verified"],
-        "answers identical to plain, in tokens and logit bits (%)": 100 * exact["identical"] / exact["answers"],
-        "tokens that are float32 transformers' first choice (%)": 100 * agreed["same"] / agreed["tokens"],
-        "second start to ready (s)": results["second_start_s"],
-        "resident memory beyond the weights, KV cache included (MB)": results["resident_mb"] - results["weights_mb"],
-    }
+def best_rival(rates: Mapping[str, float]) -> float | None:
+    return max((rate for name, rate in rates.items() if name not in OURS), default=None)
 
 
 def print_tables(results: Results) -> None:
-    workloads = results["workloads"]
-    speeds = Table("Tokens a second (a pass)", *workloads)
-    for name in next(iter(workloads.values()))["tokens_per_s"]:
-        speeds.add_row(name, *(_cell(workload, name) for workload in workloads.values()))
-    speeds.add_row("prompts (dropped)", *(f"{own['prompts']} ({own['dropped']})" for own in workloads.values()))
-    lists = {"Rows": results["passes"]["ms"], "Part of a cycle": results["cycle_ms"]}
-    tables = [_listing(name, "Milliseconds", own) for name, own in lists.items()]
-    console = Console(markup=False)
-    console.print(*results["setup"], speeds, *tables, _listing("Figure", "Measured", results["figures"]), sep="\n")
+    Console(markup=False).print(*results["setup"], *_tables(results), sep="\n")
 
 
-def _cell(workload: Results, name: str) -> str:
-    if name not in workload["tokens_per_s"]:
+def _tables(results: Results) -> Iterator[Table]:
+    workloads = results.get("workloads", {}) | ({"sampled": results["sampled"]} if "sampled" in results else {})
+    for columns in (workloads, results.get("strain")):
+        if columns:
+            yield _speeds(columns)
+    if passes := results.get("passes"):
+        yield _listing("Rows", "Milliseconds", passes["ms"])
+        yield _listing("Part of a cycle", "Milliseconds", passes["cycle_ms"])
+        rates = {"weights in a 1-row pass": passes["weights_gb_per_s"], "a bare read": passes["read_gb_per_s"]}
+        yield _listing("Reading", "GB/s", rates)
+    if "first-token" in results:
+        yield _listing("First token after a long prompt", "Seconds", results["first-token"])
+    if "footprint" in results:
+        yield _listing("Footprint", "", results["footprint"])
+    if "exactness" in results:
+        counts = {name: f"{own['identical']} of {own['answers']}" for name, own in results["exactness"].items()}
+        yield _listing("verified equals plain", "Answers", counts)
+    if agreed := results.get("agreement"):
+        share = f"{agreed['same'] / agreed['tokens']:.1%} of {agreed['tokens']}"
+        yield _listing("Agreement", "Tokens", {"also float32 transformers' first choice": share})
+
+
+def _speeds(columns: Mapping[str, Results]) -> Table:
+    table = Table("Tokens a second (a pass)", *columns)
+    rates = [column["tokens_per_s"] for column in columns.values()]
+    for name in rates[0]:
+        table.add_row(name, *(_cell(column, name) for column in columns.values()))
+    table.add_row("verified / plain", *(f"{own['verified'] / own['plain']:.2f}x" for own in rates))
+    if rivalled := [own["verified"] / best for own in rates if (best := best_rival(own))]:
+        table.add_row("verified / the best rival", *(f"{ratio:.2f}x" for ratio in rivalled))
+    table.add_row("prompts (dropped)", *(f"{own['prompts']} ({own['dropped']})" for own in columns.values()))
+    return table
+
+
+def _cell(column: Results, name: str) -> str:
+    if name not in column["tokens_per_s"]:
         return ""
-    per_pass = workload["tokens_per_pass"].get(name)
-    return f"{workload['tokens_per_s'][name]:.1f}" + (f" ({per_pass:.2f})" if per_pass else "")
+    per_pass = column["tokens_per_pass"].get(name)
+    return f"{column['tokens_per_s'][name]:.1f}" + (f" ({per_pass:.2f})" if per_pass else "")
 
 
-def _listing(key: str, value: str, figures: Mapping[Any, float]) -> Table:
+def _listing(key: str, value: str, figures: Mapping[Any, float | str]) -> Table:
     table = Table(key, value)
     for name, figure in figures.items():
-        table.add_row(str(name), f"{figure:.2f}")
+        table.add_row(str(name), figure if isinstance(figure, str) else f"{figure:.2f}")
     return table

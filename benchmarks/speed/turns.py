@@ -41,7 +41,7 @@ def summarise(rounds: Sequence[Round]) -> dict[str, Any]:
     }
 
 
-def first_answer_seconds(contenders: Contenders, tokens: Sequence[int], repeats: int = 7) -> dict[str, float]:
+def first_answer_seconds(contenders: Contenders, tokens: Sequence[int], repeats: int = 3) -> dict[str, float]:
     """The median time of a request that asks for one token."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(repeats):

@@ -45,6 +45,27 @@ def exactness(runtime: Runtime, prompts: Sequence[list[int]], max_tokens: int) -
     return {"answers": len(equal), "identical": sum(equal)}
 
 
+def constrained(model: Model, prompts: Sequence[str], max_tokens: int) -> dict[str, int]:
+    """Verified against plain, greedy and seeded: under a schema, and while thinking."""
+    fields = {"answer": {"type": "string"}, "steps": {"type": "array", "items": {"type": "string"}}}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    shaped = {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
+    kinds: list[dict[str, Any]] = [shaped, {"reasoning_effort": "high"}]
+    cases = list(itertools.product(prompts, kinds, (0, 0.75)))
+
+    def answers(decoding: str) -> list[list[int]]:
+        settings = {"decoding": decoding, "max_tokens": max_tokens, "seed": 1}
+        streams = (
+            model.stream([{"role": "user", "content": prompt}], temperature=temperature, **kind, **settings)
+            for prompt, kind, temperature in cases
+        )
+        # Plain answers are batched, which is quick. Verified ones go alone, where the most is drafted.
+        return [stream.reply().token_ids for stream in (list(streams) if decoding == "plain" else streams)]
+
+    equal = [ours == theirs for ours, theirs in zip(answers("verified"), answers("plain"), strict=True)]
+    return {"answers": len(equal), "identical": sum(equal)}
+
+
 def agreement(folder: Path, exchanges: Sequence[tuple[list[int], list[int]]]) -> dict[str, int]:
     """Counts the greedy answers' tokens that float32 transformers also puts first, given the same prefix."""
     import torch
