@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from llguidance import LLMatcher
 
 import unmask
 from tests.support.schema_values import BYTES, FORMATS, Values, acceptor, is_valid, spelt
+from unmask.cancellation import Cancelled, run_cancellable
 from unmask.constraints.formats import json_format
 from unmask.constraints.schemas import limits
 from unmask.text.nesting import scan
@@ -63,6 +65,7 @@ ENFORCED = [
     (record(a=TEXT, b=TEXT, c=TEXT) | {"minProperties": 2}, [{"c": "", "b": ""}], [{"a": ""}]),
     (record("a", a=TEXT, b=TEXT, c=TEXT) | {"maxProperties": 2}, [{"c": "", "a": ""}], [dict.fromkeys("abc", "")]),
     (DRAFT_7 | record(a=TEXT, b=TEXT) | {"dependencies": {"a": ["b"]}}, [{"a": "", "b": ""}, {"b": ""}], [{"a": ""}]),
+    (record(a=TEXT, b=TEXT) | {"dependentRequired": {"a": ["b"]}, "dependencies": {}}, [{"b": ""}], [{"a": ""}]),
     ({"propertyNames": {"pattern": "^x[0-9]$"}, "additionalProperties": WHOLE}, [{"x1": 1}], [{"y": 1}]),
     ({"patternProperties": {"^x": WHOLE}, "additionalProperties": False}, [{"x1": 1, "x2": 2}], [{"x": ""}, {"y": 1}]),
     (array({"enum": [1, 2, 12]}, uniqueItems=True, minItems=2), [[12, 1], [2, 1, 12]], [[1, 1], [1]]),
@@ -154,6 +157,12 @@ def test_what_the_grammar_leaves_open_is_validated_and_named(keyword, schema, va
     assert f"breaks {keyword} at $.v" in form.violation(spelt({"v": invalid}))
 
 
+def test_a_listed_name_does_not_escape_its_schema_by_its_spelling():
+    form = form_of(record(é=WHOLE) | {"additionalProperties": True})
+    assert not form.exact
+    assert "breaks type" in form.violation(r'{"\u00e9": ""}')
+
+
 def random_schema(draw, depth):
     def inner():
         return random_schema(draw, depth - 1)
@@ -237,6 +246,18 @@ def chain(length, link):
 def test_a_bad_schema_is_refused_by_name(schema, named):
     with pytest.raises(unmask.RequestError, match=named):
         form_of(schema)
+
+
+def test_a_hang_up_drops_the_work_on_a_schema():
+    hung_up = threading.Event()
+    hung_up.set()
+    with pytest.raises(Cancelled):
+        run_cancellable(lambda: form_of(record(a=TEXT)), hung_up)
+
+
+def test_a_grammar_grows_in_step_with_its_optional_properties():
+    small, large = (len(form_of(record(**{f"p{n:04}": TEXT for n in range(count)})).lark) for count in (200, 2000))
+    assert large < 10 * small
 
 
 def test_a_long_chain_of_references_does_not_overflow_the_stack():

@@ -33,6 +33,9 @@ class Rules:
     def rule(self, body: str, options: str = "") -> str:
         return self._shared("r", body, options)
 
+    def has_rule(self, body: str) -> bool:
+        return ("r", body) in self._names
+
     def terminal(self, body: str) -> str:
         """The lexer matches it whole, which is far quicker than a rule."""
         return self._shared("T", body, "")

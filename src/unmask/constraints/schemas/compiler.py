@@ -221,8 +221,8 @@ class SchemaCompiler:
             yield f"{name} {_COLON} {value}"
 
     def _extra_name(self, branch: Branch, named: Sequence[str]) -> str | None:
+        self._exact &= not named  # an escape can spell a listed name, whose value would then go unchecked
         if rules := branch.all("propertyNames"):
-            self._exact &= not named
             return self.value(Demands([*rules, _STRING]))
         if not named:
             return self._scalars.text()

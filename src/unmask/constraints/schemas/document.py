@@ -149,8 +149,10 @@ class Document:
         if modern.get("prefixItems") == []:
             del modern["prefixItems"]
         if isinstance(dependencies := modern.get("dependencies"), dict):
-            modern["dependentRequired"] = {name: own for name, own in dependencies.items() if isinstance(own, list)}
-            modern["dependentSchemas"] = {name: own for name, own in dependencies.items() if _is_schema(own)}
+            for keyword, kind in (("dependentRequired", list), ("dependentSchemas", dict | bool)):
+                older = {name: own for name, own in dependencies.items() if isinstance(own, kind)}
+                if older and isinstance(newer := modern.get(keyword, {}), dict):
+                    modern[keyword] = older | newer
         if self._lenient and "type" in modern:
             names = [str(name).lower() for name in listed(modern["type"])]
             modern["type"] = [_TYPE_ALIASES.get(name, name) for name in names]

@@ -28,7 +28,6 @@ _EXPONENT = "/[eE][+-]?[0-9]+/"
 class Scalars:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._compiles: dict[str, bool] = {}
         self.exact = True
 
     def text(self, least: int = 0, most: int | None = None) -> str:
@@ -86,9 +85,8 @@ class Scalars:
         for chosen in (demands, *([demand] for demand in demands[:4]), [{}]):
             schema = {"type": kind, "allOf": chosen, "x-guidance": {"whitespace_flexible": False}}
             body = f"%json {json.dumps(schema)}"
-            if body not in self._compiles:
-                self._compiles[body] = not LLMatcher.validate_grammar(f"start: {body}")
-            if self._compiles[body]:
+            # Asking takes a millisecond, and a request's tools repeat the same few ranges.
+            if self._rules.has_rule(body) or not LLMatcher.validate_grammar(f"start: {body}"):
                 break
             self.exact = False
         return self._rules.rule(body)
