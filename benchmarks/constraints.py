@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import random
 import re
 import statistics
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,14 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-
 import unmask
+from tests.support.schema_values import Values, acceptor, is_valid, spelt
+from unmask.constraints.formats import json_format
 from unmask.text.loops import loops
 
 Row = dict[str, Any]
 
 _AT_ONCE = 16
+_ASKING = "Write a filled example."
 _EFFORTS = ("instant", "low", "medium", "high")
 _BFCL_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 _RECORD = {"name": "string", "city": "string", "year": "integer", "known_for": "string", "summary": "string"}
@@ -27,29 +30,80 @@ _SUBJECTS = "museum university bridge painter composer railway festival library 
 
 def schemas(model: unmask.Model, rows: Sequence[Row]) -> Row:
     def outcome(row: Row) -> str:
-        wanted = {"type": "json_schema", "json_schema": {"name": "example", "schema": row["schema"]}}
         try:
-            reply = model.chat("Write a filled example.", response_format=wanted, temperature=0, max_tokens=400)
-        except unmask.RequestError:
-            return "refused"
+            reply = model.chat(_ASKING, response_format=_format(row), temperature=0, max_tokens=400)
+        except unmask.UnmaskError as error:
+            broken = re.search(r"breaks (\w+)|twice", str(error))
+            return f"withheld: {broken[0]}" if broken else f"refused: {error!s:.60}"
         if reply.finish_reason != "stop":
             return "unfinished"
-        if not _valid(value := json.loads(reply.text), row["schema"]):
+        value = json.loads(reply.text)
+        if not is_valid(row["schema"], value):
             return "invalid"
         return "empty" if value in ({}, [], "", None) else "filled and valid"
 
-    return Counter(_together(outcome, rows))
+    def reported(row: Row) -> str:
+        print(row["id"], own := outcome(row), sep=": ", file=sys.stderr)  # the run is long
+        return own
+
+    return Counter(_together(reported, rows))
+
+
+def equal(model: unmask.Model, rows: Sequence[Row]) -> Row:
+    """Whether `verified` writes the same tokens as `plain` under each schema. One at a time, or little is drafted."""
+
+    def tokens(row: Row, decoding: str) -> list[int] | str:
+        settings = {"response_format": _format(row), "decoding": decoding, "temperature": 0, "max_tokens": 64}
+        try:
+            return list(model.chat(_ASKING, **settings).token_ids)
+        except unmask.RequestError as error:
+            return str(error)
+
+    return Counter("equal" if tokens(row, "verified") == tokens(row, "plain") else "different" for row in rows)
+
+
+def values(rows: Sequence[Row]) -> Row:
+    """Whether each schema's grammar takes valid values, drawn at random with their optional properties shuffled."""
+    counts = Counter(dict.fromkeys(("barred", "failed validation"), 0))
+    for seed, row in enumerate(rows):
+        form = json_format(row["schema"], "schema")
+        accepts = acceptor(form.lark)
+        texts = {spelt(value) for value in Values(row["schema"], random.Random(seed)).valid(100)}
+        counts["exact grammars"] += form.exact
+        counts["schemas with values"] += bool(texts)
+        counts["distinct values"] += len(texts)
+        counts["barred"] += sum(not accepts(text) for text in texts)
+        counts["failed validation"] += sum(form.violation(text) is not None for text in texts)
+    return counts
+
+
+def compiling(model: unmask.Model, _: Sequence[Row]) -> Row:
+    """Seconds for a request of 8 tokens, by the number of optional properties in its schema."""
+    model.complete("{", max_tokens=2, structured_outputs={"json_object": True})  # indexes the vocabulary
+    seconds = {}
+    for count in (5, 450, 900, 4500, 9000):
+        schema = {"type": "object", "properties": {f"key_{n}": {"type": "string"} for n in range(count)}}
+        began = time.perf_counter()
+        try:
+            outcome = str(model.complete("?", max_tokens=8, structured_outputs={"json": schema}).finish_reason)
+        except unmask.RequestError:
+            outcome = "refused"
+        seconds[f"{count}, {outcome}"] = round(time.perf_counter() - began, 3)
+    return seconds
 
 
 def tools(model: unmask.Model, rows: Sequence[Row]) -> Row:
     def outcomes(row: Row) -> list[str]:
         functions = {own["name"]: own | {"parameters": _as_schema(own["parameters"])} for own in row["functions"]}
         declared = [{"type": "function", "function": function} for function in functions.values()]
-        reply = model.chat(row["messages"], tools=declared, tool_choice="required", temperature=0, max_tokens=400)
+        try:
+            reply = model.chat(row["messages"], tools=declared, tool_choice="required", temperature=0, max_tokens=400)
+        except unmask.UnmaskError:
+            return ["withheld"]
         if reply.finish_reason != "tool_calls":
             return ["unfinished"]
         calls = [(call.name, json.loads(call.arguments)) for call in reply.tool_calls]
-        if not all(name in functions and _valid(given, functions[name]["parameters"]) for name, given in calls):
+        if not all(name in functions and is_valid(functions[name]["parameters"], given) for name, given in calls):
             return ["invalid"]
         expected = [next(iter(call.items())) for call in row["ground_truth"]]
         matched = [[name == own and _accepted(given, values) for name, given in calls] for own, values in expected]
@@ -108,13 +162,13 @@ def _solve(model: unmask.Model, row: Row, level: str, **settings: Any) -> unmask
     )
 
 
+def _format(row: Row) -> Row:
+    return {"type": "json_schema", "json_schema": {"name": "example", "schema": row["schema"]}}
+
+
 def _together(work: Callable[[Row], Any], rows: Iterable[Row]) -> list[Any]:
     with ThreadPoolExecutor(_AT_ONCE) as threads:
         return list(threads.map(work, rows))
-
-
-def _valid(value: Any, schema: Row) -> bool:
-    return bool(jsonschema.validators.validator_for(schema)(schema).is_valid(value))
 
 
 def _as_schema(node: Any) -> Any:
@@ -134,14 +188,24 @@ def _accepted(given: Row, accepted: dict[str, list[Any]]) -> bool:
     )
 
 
-if __name__ == "__main__":
-    measures = {own.__name__: own for own in (schemas, tools, effort, effort_time, speed)}
-    parser = argparse.ArgumentParser("python -m benchmarks.steering", description=__doc__)
-    parser.add_argument("measure", choices=measures)
+def main() -> None:
+    measures = {own.__name__: own for own in (schemas, equal, tools, effort, effort_time, speed, compiling)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=[*measures, "values"])
     parser.add_argument("data", type=Path, nargs="?", help="JSON Lines: schemas, BFCL's calls, or GSM8K")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--limit", type=int)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     lines = args.data.read_text("utf-8").splitlines()[: args.limit] if args.data else []
-    with unmask.load(threads=args.threads, prefix_cache_mb=512) as loaded:
-        print(json.dumps(measures[args.measure](loaded, [json.loads(line) for line in lines]), indent=2))
+    data = [json.loads(line) for line in lines]
+    if args.measure == "values":
+        results = values(data)
+    else:
+        with unmask.load(args.model, threads=args.threads, prefix_cache_mb=512) as loaded:
+            results = measures[args.measure](loaded, data)
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
