@@ -30,31 +30,6 @@ def bench(folder, *arguments):
     return measure(folder, "bench", "--lengths", 40, "--concurrency", 1, "--requests", 2, *arguments)
 
 
-@pytest.fixture
-def replay(monkeypatch):
-    """Streams stamped chunks in lockstep with the client's clock, so that times are exact on any machine."""
-
-    class Clock:
-        now, read = 0.0, threading.Event()
-
-        @classmethod
-        def perf_counter(cls):
-            now = cls.now
-            cls.read.set()
-            return now
-
-    def stream(chunks):
-        began = Clock.now
-        for at, chunk in [*chunks, (chunks[-1][0], DONE)]:
-            Clock.now = began + at
-            Clock.read.clear()
-            yield chunk
-            assert Clock.read.wait(60)
-
-    monkeypatch.setattr(client, "time", Clock)
-    return stream
-
-
 def test_the_same_text_at_the_same_moment_gets_the_same_rate_and_its_true_first_answer(tmp_path, replay):
     with serving(lambda body: replay(STYLES[body["model"]][1])) as server:
         _, result = bench(tmp_path, "--url", server.url, *itertools.chain(*(("--model", name) for name in STYLES)))
@@ -167,7 +142,7 @@ def test_only_a_valid_answer_is_timed(tmp_path, workload):
     with serving(answer) as server:
         _, result = bench(tmp_path, "--url", server.url, "--workload", workload, "--requests", 3)
     failures = [request["failure"] for request in result["requests"]]
-    assert failures == [None, "invalid: it is not JSON", "invalid: it does not fit the schema"]
+    assert failures == [None, "invalid: it is not JSON", "invalid: it does not fit the schema ([] should be non-empty)"]
     assert result["rows"][0]["samples"] == 1
 
 
@@ -295,7 +270,8 @@ def test_a_bad_environment_is_named(monkeypatch, variable, value):
 
 def test_without_a_url_a_local_server_is_measured_and_stopped(tmp_path, model_folder):
     extras = [f"--extra={json.dumps({'decoding': name})}" for name in ("plain", "verified")]
-    _, result = bench(tmp_path, "--model", model_folder, "--tokenizer", model_folder, "--lengths", 8, *extras)
+    outcome, result = bench(tmp_path, "--model", model_folder, "--tokenizer", model_folder, "--lengths", 8, *extras)
+    assert outcome.exception is None
     assert [(row["name"], row["samples"]) for row in result["rows"]] == [
         ("tiny (decoding=plain)", 2),
         ("tiny (decoding=verified)", 2),

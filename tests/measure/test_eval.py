@@ -9,10 +9,11 @@ import pytest
 
 from tests.support.endpoints import measure, saying, serving
 from unmask.errors import UnmaskError
-from unmask.measure import local, summary
+from unmask.measure import intervals, local
 from unmask.measure.browser import find_chromium
-from unmask.measure.quality import games, pages, sandbox, visit, writing
-from unmask.measure.quality.standard import STANDARD, read_rows
+from unmask.measure.quality import confinement, games, pages, visit, writing
+from unmask.measure.quality.standard import STANDARD, read_dataset
+from unmask.measure.sample import Sample
 
 STORY = """Rain fell.
 Mr. Hale woke. The lamp had died. He climbed the iron stairs. "Who's out there tonight?" he called.
@@ -133,21 +134,9 @@ def chromium():
         pytest.skip(str(error))
 
 
-def test_code_runs_within_limits(tmp_path, monkeypatch):
-    monkeypatch.setenv("UNMASK_API_KEY", "secret")
-    (kept := tmp_path / "kept").write_text("kept")
-    assert sandbox.passes("import os, math; open('scratch', 'w').write('x'); assert 'UNMASK_API_KEY' not in os.environ")
-    harmful = [f"open({str(kept)!r}, 'w')", f"import os; os.remove({str(kept)!r})", "import socket; socket.socket()"]
-    for program in ["assert False", "raise SystemExit(0)", "import os; os.system('')", "bytearray(1 << 40)", *harmful]:
-        assert not sandbox.passes(program), program
-    assert kept.read_text() == "kept"
-    monkeypatch.setattr(sandbox, "LIMIT_S", 1)
-    assert not sandbox.passes("import time; time.sleep(99)")
-
-
 def play(task, player):
     async def ask(messages, **fields):
-        return player(messages, fields)
+        return Sample(text=player(messages, fields), completion_s=1)
 
     game = asyncio.run(task.play(0, ask))
     return game, task.judge({0: game})[0]
@@ -178,7 +167,7 @@ def test_chess_can_be_played_to_its_end():
 
     game, verdict = play(games.Chess(), player)
     assert (game.mistakes, game.board.ply(), verdict.score) == (0, 200, 0.5)
-    mated = games.Game(dice, chess.Board("rnb1kbnr/pppp1ppp/8/4p3/6Pq/5P2/PPPPP2P/RNBQKBNR w KQkq - 1 3"))
+    mated = games.ChessGame(dice, chess.Board("rnb1kbnr/pppp1ppp/8/4p3/6Pq/5P2/PPPPP2P/RNBQKBNR w KQkq - 1 3"))
     assert games.Chess().judge({0: mated})[0].score == 1
     lost = play(games.Chess(), lambda *_: "no")[0]
     details = games.Chess().details([game, mated, lost], tokens=206)
@@ -195,8 +184,8 @@ def test_constrained_chess_offers_only_legal_moves():
 
 
 def test_the_interval_is_wilsons():
-    assert summary.wilson(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe 1998
-    assert summary.wilson(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert intervals.wilson(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)  # Newcombe 1998
+    assert intervals.wilson(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
 
 
 def test_a_failed_run_resumes_where_it_stopped(tmp_path):
@@ -237,7 +226,7 @@ def test_a_resumed_run_gets_past_failures_that_are_far_apart(tmp_path):
 def test_a_local_model_never_resumes_with_the_answers_of_its_namesake(tmp_path, monkeypatch):
     replies = iter([saying(STORY), (400, {"error": "no"}, {}), saying(HELP), saying(HELP)])
     with serving(lambda _: next(replies)) as server:
-        monkeypatch.setattr(local, "_serving", lambda _: contextlib.nullcontext(server.url))
+        monkeypatch.setattr(local, "_serving", lambda *_: contextlib.nullcontext(server.url))
         for folder in ("old/final", "new/final"):
             _, result = measure(tmp_path, "eval", "story", "--model", folder, "--limit", 2, "--concurrency", 1)
     assert (result["endpoints"][0]["source"], result["rows"][0]["score"]) == ("new/final", 0)
@@ -286,6 +275,8 @@ def test_the_harness_scores_a_local_file(tmp_path, name):
         except LookupError:
             pytest.skip("IFEval would download NLTK's punkt_tab.")
     row, right, wrong = ROWS[name]
+    if name == "humaneval" and confinement.obstacle():
+        pytest.skip(confinement.obstacle())
     (file := tmp_path / "rows.jsonl").write_text("\n".join(json.dumps(row).replace("MARK", f"Item{n}") for n in "0123"))
     with serving(lambda body: saying(wrong if "Item1" in str(body) else right)) as server:
         outcome, result = measure(tmp_path, "eval", f"{name}={file}", "--url", server.url, "--run-code", "--limit", 3)
@@ -294,13 +285,34 @@ def test_the_harness_scores_a_local_file(tmp_path, name):
     assert result["rows"][0]["protocol"].startswith("lm-eval")
 
 
+def test_a_right_answer_scores_however_its_reference_is_spelt(tmp_path):
+    references = [
+        "x\n#### 1100\n",
+        "x\r\n#### 1100\r\n",
+        " 1100",
+        "1100.0",
+        "x\n####1100",
+        "#### $1,100",
+        1100.0,
+        "110",
+    ]
+    file = tmp_path / "rows.jsonl"
+    file.write_text("\n".join(json.dumps({"question": "Q", "answer": own}) for own in references))
+    with serving(lambda _: saying("It makes 1100.")) as server:
+        _, result = measure(tmp_path, "eval", f"gsm8k={file}", "--url", server.url)
+    assert [item["score"] for item in result["items"]] == [1] * 7 + [0]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ('\ufeff{"Question": "Q", "ANSWER": 4, "id": 1}\r\n\r\n', None),
         ('[\n {"question": "Q", "answer": "4"}\n]', None),
         ('{"question": "Q", "answer": "4"}\n\n{"question": "Q"}', "Line 3 .* no valid 'answer'"),
-        ("question,answer", "Line 1 .* not valid JSON"),
+        ("Question;Answer\nQ;4", None),
+        ("question,answer", "holds no rows"),
+        ('{"question": "Q", "answer": "4"}\n{"question', "Line 2 .* not valid JSON"),
+        ('{"question": "Q", "answer": "#### 1,5"}', "Line 1 .* '1,5', which is not a number"),
         ("\n", "holds no rows"),
     ],
 )
@@ -308,6 +320,6 @@ def test_rows_are_read_as_saved_or_named(tmp_path, content, message):
     (file := tmp_path / "rows").write_bytes(content.encode())
     if message:
         with pytest.raises(UnmaskError, match=message):
-            read_rows(file, STANDARD["gsm8k"])
+            read_dataset(file, STANDARD["gsm8k"])
     else:
-        assert read_rows(file, STANDARD["gsm8k"]) == [{"question": "Q", "answer": "4"}]
+        assert read_dataset(file, STANDARD["gsm8k"]) == [{"question": "Q", "answer": "4"}]

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.support.endpoints import TEXT, invoke, measure, saying, serving
+from tests.support.endpoints import TEXT, invoke, measure, ranked, saying, serving
 from unmask.errors import UnmaskError
 from unmask.measure.rank import cells
 from unmask.measure.rank.ranking import rank
@@ -24,15 +24,8 @@ def read(tmp_path):
     return read_one
 
 
-def ranked(folder, *files):
-    outcome = invoke("rank", *files, "--out", folder / "rank.html")
-    assert outcome.exception is None
-    with (folder / "rank.csv").open(encoding="utf-8-sig") as file:
-        return outcome.stdout, list(csv.DictReader(file)), (folder / "rank.html").read_text("utf-8")
-
-
 def test_of_the_published_figures_only_the_shared_feed_is_ranked(tmp_path):
-    _, rows, page = ranked(tmp_path)
+    printed, rows, page = ranked(tmp_path)
     assert [(row["rank"], row["model"]) for row in rows if row["rank"]] == [("1", "Celeris-1"), ("2", "Mercury 2")]
     assert float(rows[1]["end_to_end_tok_s"]) == pytest.approx(500 / (3.53 + 500 / 802), rel=1e-5)
     others = {row["model"]: row for row in rows if row["unranked_because"]}
@@ -40,7 +33,9 @@ def test_of_the_published_figures_only_the_shared_feed_is_ranked(tmp_path):
     assert tiers == ["provider report", "provider report", "paper", "paper"]
     assert (others["LLaDA"]["output_tok_s"], others["DiffusionGemma"]["output_tok_s"]) == ("", ">1000")
     assert (len(rows), all(row["source"] for row in rows), any(row["score"] for row in rows)) == (29, True, False)
-    assert not re.search(r"<script|\bsrc=|\bhref=|url\(|@import", page)
+    assert re.findall(r"<script|\bsrc=|\bhref=[^>]*|url\(|@import", page) == ['href="rank.csv"']
+    assert "listed once for each figure" in printed
+    assert all(f"run {n} of 6" in " ".join(printed.split()) for n in range(1, 7))
 
 
 @pytest.mark.parametrize(
@@ -127,6 +122,8 @@ def test_a_csv_as_people_save_it_reads_as_the_clean_one(read, seed):
     [
         ('model,first_answer_s,output_tok_s\nA,640 ms,"2,086 tok/s"', 0.64, 2086),
         ("Model;TTFT (ms);Tokens/s\nA;640;2 086", 0.64, 2086),
+        ("Model,Time to first token (s),Throughput (tokens/s)\nA,0.64,802", 0.64, 802),
+        ("model,First token (ms),first_answer_s,throughput,output_tok_s\nA,5,0.64,9000,802", 0.64, 802),
         ("sep=;\nmodel;first answer;rate\nA;1,234;~802,5", 1.234, 802.5),
         ("model,first_answer_s,output_tok_s\nA,1.234,2.086E+03\nTotal,1.234,2086", 1.234, 2086),
     ],

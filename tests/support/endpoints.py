@@ -1,6 +1,7 @@
 """Mock OpenAI-style servers on real sockets, and the measuring commands run against them."""
 
 import contextlib
+import csv
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -107,10 +108,23 @@ def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)))
 
 
-def measure(folder, command, *arguments):
+def measure(folder, command, *arguments, overwrite=True):
     """Runs `bench` or `eval` with a tokenizer that counts words. Returns the outcome and the result file."""
-    tokenizer, out = Tokenizer(models.WordLevel({"?": 0}, unk_token="?")), folder / f"{command}.json"
+    tokenizer = Tokenizer(models.WordLevel({"?": 0}, unk_token="?"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(folder / "tokenizer.json"))
-    outcome = invoke(command, "--tokenizer", folder, "--out", out, *arguments)
+    out = folder / f"{command}.json"
+    outcome = invoke(command, "--tokenizer", folder, "--out", out, *["--overwrite"] * overwrite, *arguments)
     return outcome, json.loads(out.read_text()) if out.exists() else None
+
+
+def ranked(folder, *arguments):
+    """Runs `rank`. Returns what it printed, its CSV's rows and its page."""
+    outcome = invoke("rank", *arguments, "--out", folder / "rank.html", "--overwrite")
+    assert outcome.exception is None
+    return outcome.stdout, read_csv(folder / "rank.csv"), (folder / "rank.html").read_text("utf-8")
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))

@@ -7,8 +7,8 @@ from unmask.cli import measuring, options
 from unmask.errors import UnmaskError
 
 _TASKS = (
-    "gsm8k, ifeval, humaneval, mmlu-pro or aime, each also as NAME=FILE; suite, or its story, wifi, returns, tetris, "
-    "desktop and galaxy; chess; chess-legal.  [default: suite]"
+    "A file of your own tasks; gsm8k, ifeval, humaneval, mmlu-pro or aime, each also as NAME=FILE; suite, or its "
+    "story, wifi, returns, tetris, desktop and galaxy; chess; chess-legal.  [default: suite]"
 )
 
 
@@ -22,6 +22,8 @@ def eval(
     max_tokens: Annotated[int | None, Option(min=1, help="For an answer and its reasoning; else the task's.")] = None,
     run_code: Annotated[bool, Option("--run-code", help="Allow running code that the model writes.")] = False,
     out: measuring.OutOption = Path("eval.json"),
+    overwrite: measuring.OverwriteOption = False,
+    threads: measuring.ThreadsOption = None,
     extra: measuring.ExtraOption = None,
     key_env: measuring.KeyOption = None,
     name: measuring.NameOption = None,
@@ -33,20 +35,24 @@ def eval(
     retries: measuring.RetriesOption = 2,
 ) -> None:
     """Score the answers of any OpenAI-style endpoint. Run it again to resume."""
-    from unmask.measure import local
+    from unmask.measure import local, output
     from unmask.measure.client import RequestLimits
-    from unmask.measure.quality.catalogue import open_tasks
-    from unmask.measure.quality.run import EvalPlan, Evaluation
+    from unmask.measure.quality.catalogue import files_in, open_tasks
+    from unmask.measure.quality.run import Evaluation
+    from unmask.measure.quality.sitting import EvalPlan
     from unmask.measure.sample import token_counter
 
-    measuring.check_out(out, "JSON")
+    specs = tasks or ["suite"]
+    output.check_destination(out, "JSON", files_in(specs))
     endpoints = measuring.endpoints(command)
     plan = EvalPlan(limit, concurrency, max_tokens, tokenizer, RequestLimits(timeout, stall, retries))
-    opened = open_tasks(tasks or ["suite"], limit, run_code, options.say)
-    run = Evaluation(endpoints, plan, token_counter(tokenizer), out, options.say)
-    with measuring.interruptible("Run the same command again to resume."), local.started(endpoints):
-        run.run(opened)
+    opened = open_tasks(specs, limit, run_code, options.say)
+    with output.reserved(out):
+        run = Evaluation(endpoints, plan, out, overwrite, options.say)
+        count = token_counter(tokenizer)
+        with measuring.interruptible("Run the same command again to resume."), local.started(endpoints, threads):
+            run.run(opened, count)
     run.print()
-    options.say(f"Saved {out} and {out.with_suffix('.csv')}")
+    options.say(f"Saved {out} and {output.csv_beside(out)}")
     if not run.result.complete:
         raise UnmaskError("Failed requests left some items unscored; run the same command again to retry those.")

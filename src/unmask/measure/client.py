@@ -4,22 +4,26 @@ import asyncio
 import contextlib
 import json
 import math
+import re
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
 
 from unmask.errors import UnmaskError
-from unmask.measure.endpoint import Endpoint, name_apart
+from unmask.measure.endpoint import KEY_VARIABLE, Endpoint, name_apart
+from unmask.measure.redaction import scrub, scrub_error, telling
 from unmask.measure.sse import MAX_EVENT_BYTES, EventReader, Json, StreamError, error_message
-from unmask.measure.timeline import Timeline
+from unmask.measure.timeline import ABORTED, Timeline
 
 _MAX_CHARACTERS_A_TOKEN = 64
 _MAX_CHARACTERS = 1 << 20  # where the request sets no budget
 _FIRST_PAUSE_S = 0.5
+_NEWER_BUDGET_FIELD = "max_completion_tokens"
+_WITHHELD = f"{KEY_VARIABLE} goes to another machine only with --key-env {KEY_VARIABLE}"
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class RequestLimits:
 
     def __post_init__(self) -> None:
         if not (0 < self.timeout_s < math.inf and 0 < self.stall_s < math.inf):
-            raise UnmaskError("A time limit is not a positive number of seconds; correct --timeout or --stall.")
+            raise UnmaskError("--timeout or --stall is not a positive number of seconds.")
 
 
 @dataclass
@@ -40,17 +44,22 @@ class Recording:
     seconds: float = 0  # from first sending the request: the user waits through retries too
     failure: str | None = None
     setbacks: Counter[str] = field(default_factory=Counter)  # every failed attempt by kind, and "retry"
+    secrets: Sequence[str] = ()  # that the server was sent, and might quote
 
 
 class _Setback(Exception):
     def __init__(self, kind: str, detail: str, retry: bool = False, after_s: float = 0) -> None:
-        self.kind, self.detail, self.retry, self.after_s = kind, detail, retry, after_s
+        self.kind = kind
+        self.detail = detail
+        self.retry = retry
+        self.after_s = after_s
 
 
 class Client:
     def __init__(self, endpoint: Endpoint, limits: RequestLimits) -> None:
         self.endpoint = endpoint
         self._limits = limits
+        self._secrets = endpoint.secrets
         key = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
         try:
             self.http = httpx.AsyncClient(
@@ -78,10 +87,33 @@ class Client:
         return names[0] if names else None
 
     async def ask(self, request: Json) -> Recording:
-        fields = {"model": self.endpoint.model, "temperature": 0, "stream": True} | request | self.endpoint.extra
-        fields = {"stream_options": {"include_usage": True} if fields["stream"] else None} | fields
-        body = {name: value for name, value in fields.items() if value is not None}
-        recording = Recording()
+        endpoint = self.endpoint
+        body = self.body(request)
+        recording = await self._record(body)
+        if "max_tokens" in body and _wants_newer_budget_field(recording):
+            # The refusal is our doing, so it is neither on the clock nor a setback.
+            body[_NEWER_BUDGET_FIELD] = body.pop("max_tokens")
+            recording = await self._record(body)
+            if not recording.failure:
+                endpoint.budget_field = _NEWER_BUDGET_FIELD
+        endpoint.served_model = scrub(recording.timeline.model, telling(self._secrets)) or endpoint.served_model
+        endpoint.system_fingerprint = recording.timeline.fingerprint or endpoint.system_fingerprint
+        return recording
+
+    def body(self, request: Json) -> Json:
+        """What is sent: the request, under the endpoint's `--extra`."""
+        endpoint = self.endpoint
+        fields = {"model": endpoint.model, "temperature": 0, "stream": True} | request
+        budget = fields.pop("max_tokens", None)
+        if endpoint.extra.get(_NEWER_BUDGET_FIELD) is None:
+            fields["max_tokens" if "max_tokens" in endpoint.extra else endpoint.budget_field] = budget
+        fields |= endpoint.extra
+        if fields["stream"]:
+            fields.setdefault("stream_options", {"include_usage": True})
+        return {name: value for name, value in fields.items() if value is not None}
+
+    async def _record(self, body: Json) -> Recording:
+        recording = Recording(secrets=telling(self._secrets))
         try:
             async with asyncio.timeout(self._limits.timeout_s):
                 await self._insist(body, recording)
@@ -90,9 +122,6 @@ class Client:
             recording.failure = f"timeout: no whole answer in {self._limits.timeout_s:g} s"
         if recording.failure:
             recording.seconds = time.perf_counter() - recording.began
-            if self.endpoint.key:  # servers quote the keys that they refuse
-                recording.failure = recording.failure.replace(self.endpoint.key, "[key]")
-        self.endpoint.served_model = recording.timeline.model or self.endpoint.served_model
         return recording
 
     @property
@@ -108,7 +137,7 @@ class Client:
                 pause = max(setback.after_s, _FIRST_PAUSE_S * 2**attempt)
                 late = time.perf_counter() + pause - recording.began > self._limits.timeout_s
                 if not setback.retry or late or attempt == self._limits.retries:
-                    recording.failure = f"{setback.kind}: {setback.detail}"
+                    recording.failure = f"{setback.kind}: {scrub_error(setback.detail, self._secrets)}"
                     break
                 recording.setbacks["retry"] += 1
                 await asyncio.sleep(pause)
@@ -127,7 +156,7 @@ class Client:
             ):
                 if not response.is_success:
                     raise await self._refusal(response)
-                await self._read(response, _most_characters(body), recording, stall)
+                await self._read(response, _max_characters(body), recording, stall)
         except TimeoutError:
             raise _Setback("stall", f"nothing came for {self._limits.stall_s:g} s") from None
         except httpx.HTTPError as error:
@@ -135,40 +164,57 @@ class Client:
         except StreamError as error:
             raise _Setback("stream", str(error)) from None
 
-    async def _read(self, response: httpx.Response, most: int, recording: Recording, stall: asyncio.Timeout) -> None:
-        reader, timeline = EventReader(), recording.timeline
+    async def _read(self, response: httpx.Response, limit: int, recording: Recording, stall: asyncio.Timeout) -> None:
+        reader = EventReader()
+        timeline = recording.timeline
         async with contextlib.aclosing(_as_stream(response)) as pieces:
             async for piece in pieces:
                 recording.seconds = time.perf_counter() - recording.began
                 for event in reader.feed(piece):
                     timeline.add(recording.seconds, event)
                     stall.reschedule(asyncio.get_running_loop().time() + self._limits.stall_s)
-                if timeline.characters > most:
-                    raise _Setback("endless", f"the answer passed {most} characters, far beyond its budget")
+                if timeline.characters > limit:
+                    raise _Setback("endless", f"the answer passed {limit} characters, far beyond its budget")
+                if (timeline.finish_reason or "").lower() in ABORTED:
+                    raise _Setback("aborted", f"the server ended the answer with {timeline.finish_reason!r}")
                 if reader.done:
                     return
         if not timeline.finish_reason:
             raise _Setback("stream", "it ended before the answer did")
 
     async def _refusal(self, response: httpx.Response) -> _Setback:
-        status, after = response.status_code, response.headers.get("retry-after", "")
-        said = await _body(response)
-        if self.endpoint.key:  # before the message is shortened, which could leave a part of it
-            said = said.replace(self.endpoint.key.encode(), b"[key]")
+        status = response.status_code
+        said = scrub((await _body(response)).decode(errors="replace"), telling(self._secrets))  # before it is shortened
+        detail = error_message(said.encode()) or response.reason_phrase
+        if status in (401, 403) and self.endpoint.key_withheld:
+            detail += f" ({_WITHHELD})"
+        after = response.headers.get("retry-after", "")
         after_s = float(after) if after.isascii() and after.replace(".", "", 1).isdigit() else 0
-        retry = status in (408, 429) or status >= 500
-        return _Setback(f"HTTP {status}", error_message(said) or response.reason_phrase, retry, after_s)
+        return _Setback(f"HTTP {status}", detail, retry=status in (408, 429) or status >= 500, after_s=after_s)
 
 
 @contextlib.asynccontextmanager
-async def connected(endpoints: Sequence[Endpoint], limits: RequestLimits) -> AsyncIterator[list[Client]]:
+async def connected(
+    endpoints: Sequence[Endpoint], limits: RequestLimits, last_known: Mapping[str | bool, str | None] = {}
+) -> AsyncIterator[list[Client]]:
+    """Also settles each endpoint's model and name. `last_known` has models by place, for those that do not say."""
     async with contextlib.AsyncExitStack() as stack:
         clients = [Client(endpoint, limits) for endpoint in endpoints]
         for client in clients:
             await stack.enter_async_context(client.http)
-            client.endpoint.model = client.endpoint.model or await client.find_model()
+            endpoint = client.endpoint
+            if not endpoint.model and not endpoint.is_settled:
+                endpoint.model = await client.find_model() or last_known.get(endpoint.place)
+            endpoint.is_settled = True
         name_apart(endpoints)
         yield clients
+
+
+def _wants_newer_budget_field(recording: Recording) -> bool:
+    """True if the refusal names the newer field, or calls the older one unknown."""
+    failure = (recording.failure or "").lower()
+    is_unknown = "max_tokens" in failure and re.search("unsupported|not supported|unknown|unrecogni", failure)
+    return failure.startswith(("http 400", "http 422")) and bool(_NEWER_BUDGET_FIELD in failure or is_unknown)
 
 
 async def _as_stream(response: httpx.Response) -> AsyncGenerator[bytes]:
@@ -189,6 +235,6 @@ async def _body(response: httpx.Response) -> bytes:
     return bytes(body)
 
 
-def _most_characters(body: Json) -> int:
-    budget = body.get("max_completion_tokens", body.get("max_tokens"))
+def _max_characters(body: Json) -> int:
+    budget = body.get(_NEWER_BUDGET_FIELD, body.get("max_tokens"))
     return _MAX_CHARACTERS_A_TOKEN * (budget + 1024) if isinstance(budget, int) else _MAX_CHARACTERS

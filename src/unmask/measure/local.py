@@ -15,29 +15,33 @@ from unmask.measure.endpoint import Endpoint
 
 
 @contextlib.contextmanager
-def started(endpoints: Sequence[Endpoint]) -> Iterator[None]:
+def started(endpoints: Sequence[Endpoint], threads: int | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         urls: dict[str | None, str] = {}
         for endpoint in endpoints:
             if endpoint.local:
-                endpoint.source, endpoint.model = endpoint.model, None  # the server knows its model's name
                 if endpoint.source not in urls:
-                    urls[endpoint.source] = stack.enter_context(_serving(endpoint.source))
+                    urls[endpoint.source] = stack.enter_context(_serving(endpoint.source, threads))
                 endpoint.url = urls[endpoint.source]
-                endpoint.hardware = endpoint.hardware or this_machine()
+                endpoint.hardware = endpoint.hardware or this_machine(threads)
         yield
 
 
-def this_machine() -> str:
+def this_machine(threads: int | None = None) -> str:
     processor = platform.machine()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as facts:  # noqa: PTH123
         processor = next((line.partition(":")[2].strip() for line in facts if "model name" in line), processor)
-    return f"{processor}, {system.default_threads()} cores, {system.memory_bytes() / 2**30:.0f} GB, {platform.system()}"
+    cores = f"{threads} threads" if threads else f"{system.default_threads()} cores"
+    return f"{processor}, {cores}, {system.memory_bytes() / 2**30:.0f} GB, {platform.system()}"
 
 
 @contextlib.contextmanager
-def _serving(model: str | None) -> Iterator[str]:
-    command = [sys.executable, "-m", "unmask", "serve", "--port", "0", *(["--model", model] if model else [])]
+def _serving(model: str | None, threads: int | None) -> Iterator[str]:
+    command = [sys.executable, "-m", "unmask", "serve", "--port", "0"]
+    if model:
+        command += ["--model", model]
+    if threads:
+        command += ["--threads", str(threads)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace")
     assert process.stderr
     try:

@@ -1,6 +1,7 @@
 """The figures of one request, by definitions that no chunking, buffering or `usage` can raise."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 from pydantic import BaseModel
@@ -9,6 +10,7 @@ from tokenizers import Tokenizer
 from unmask.errors import UnmaskError
 from unmask.loading import hub
 from unmask.measure.client import Recording
+from unmask.measure.redaction import scrub
 from unmask.measure.timeline import ClaimedUsage, RebuiltAnswer, StreamedCall
 from unmask.text.loops import loops
 
@@ -16,7 +18,7 @@ Count = Callable[[str], int]
 
 _BURST_SHARE = 0.9
 _BURST_WINDOW_S = 0.05
-_FEWEST_BURST_TOKENS = 16
+_MIN_BURST_TOKENS = 16
 
 
 class Sample(BaseModel):
@@ -32,6 +34,8 @@ class Sample(BaseModel):
     burst: bool = False
     loops: bool = False
     finish_reason: str | None = None
+    model: str = ""  # as the reply names it
+    fingerprint: str = ""
     usage: ClaimedUsage = ClaimedUsage()
     text: str = ""
     calls: list[StreamedCall] = []
@@ -40,13 +44,19 @@ class Sample(BaseModel):
     def timed(self) -> bool:
         return not self.failure and not self.loops and self.tokens > 0
 
+    @property
+    def cut(self) -> bool:
+        return self.finish_reason == "length"
+
 
 def token_counter(source: str) -> Count:
     path = hub.single_file(source, "tokenizer.json")
     try:
         tokenizer = Tokenizer.from_buffer(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
     except (OSError, ValueError) as error:
-        raise UnmaskError(f"{path} cannot be read as a tokenizer; correct --tokenizer.") from error
+        raise UnmaskError(
+            f"{path} cannot be read as a tokenizer; give --tokenizer a model's name or folder."
+        ) from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
@@ -54,24 +64,34 @@ def token_counter(source: str) -> Count:
 
 def measure(recording: Recording, count: Count) -> Sample:
     sample = Sample(failure=recording.failure, setbacks=recording.setbacks, completion_s=recording.seconds)
-    if not recording.failure:
-        answer = recording.timeline.answer()
-        sample.text, sample.calls, sample.loops = answer.text, answer.calls, loops(answer.delivered)
-        sample.tokens, sample.reasoning_tokens = count(answer.delivered), count(answer.reasoning)
-        sample.usage, sample.finish_reason = recording.timeline.usage, recording.timeline.finish_reason
-        if answer.arrivals:
-            _time(sample, answer, count)
+    if recording.failure:
+        return sample
+    timeline = recording.timeline
+    answer = timeline.answer()
+    hide = partial(scrub, secrets=recording.secrets)
+    sample.text = hide(answer.text)
+    sample.calls = [StreamedCall(name=hide(call.name), arguments=hide(call.arguments)) for call in answer.calls]
+    sample.loops = loops(answer.delivered)
+    sample.tokens = count(answer.delivered)
+    sample.reasoning_tokens = count(answer.reasoning)
+    sample.usage = timeline.usage
+    sample.finish_reason = timeline.finish_reason
+    sample.model = hide(timeline.model)
+    sample.fingerprint = timeline.fingerprint
+    if answer.arrivals:
+        _time(sample, answer, count)
     return sample
 
 
 def _time(sample: Sample, answer: RebuiltAnswer, count: Count) -> None:
     times = [at for at, _ in answer.arrivals]
-    sample.first_answer_s = first = times[0]
+    first = times[0]
+    sample.first_answer_s = first
     opening = count(answer.delivered[: sum(size for at, size in answer.arrivals if at == first)])
     sample.first_chunk_share = min(1, opening / max(1, sample.tokens))
     # Behind a long queue a short answer also comes in a small share of the time, so the window is brief as well.
     window = min(_BURST_WINDOW_S, 0.05 * sample.completion_s)
-    sample.burst = sample.tokens >= _FEWEST_BURST_TOKENS and _densest_share(answer.arrivals, window) >= _BURST_SHARE
+    sample.burst = sample.tokens >= _MIN_BURST_TOKENS and _densest_share(answer.arrivals, window) >= _BURST_SHARE
     if times[-1] > first:
         sample.longest_stall_s = max(later - earlier for earlier, later in pairwise([*times, sample.completion_s]))
         if not sample.burst:

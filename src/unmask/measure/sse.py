@@ -39,8 +39,9 @@ class EventReader:
             if self._bytes > MAX_EVENT_BYTES:
                 raise StreamError(f"An event of the stream is larger than {MAX_EVENT_BYTES >> 20} MB; check the URL.")
             if part.endswith((b"\r", b"\n")):
-                line, self._line = bytes(self._line), bytearray()
-                if (event := self._take(line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n"))) is not None:
+                event = self._take(bytes(self._line).removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n"))
+                self._line.clear()
+                if event is not None:
                     yield event
 
     def _take(self, line: bytes) -> Json | None:
@@ -51,8 +52,11 @@ class EventReader:
             self._name = value.strip()
         if line:
             return None
-        data, name = b"\n".join(self._data).strip(), self._name
-        self._data, self._name, self._bytes = [], b"", 0
+        data = b"\n".join(self._data).strip()
+        name = self._name
+        self._data = []
+        self._name = b""
+        self._bytes = 0
         self.done = data == b"[DONE]"
         if self.done or not data or name not in (b"", b"message", b"error"):
             return None

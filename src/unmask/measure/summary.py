@@ -13,16 +13,22 @@ from unmask.measure.sample import Sample
 
 _USAGE_TOLERANCE = 0.25  # tokenizers differ by about this much on English
 _UNSEEN_TOKENS = 2  # an honest server may count an end token, and a space that we strip
-_Z = statistics.NormalDist().inv_cdf(0.975)
 
 
 def speed(endpoint: Endpoint, concurrency: int, samples: Sequence[Sample]) -> Speed:
     timed = [sample for sample in samples if sample.timed]
     stalls = [sample.longest_stall_s for sample in timed if sample.longest_stall_s is not None]
     setbacks: Counter[str] = sum((Counter(sample.setbacks) for sample in samples), Counter())
+    answered = [sample for sample in samples if sample.finish_reason or not sample.failure]
+    several = artifacts(answered)
+    flags = [*_flags(samples, timed), *(f"{kind} x{times}" for kind, times in sorted(setbacks.items()))]
+    if several:
+        flags.append(f"several artifacts answered ({', '.join(several[:5])})")
     return Speed(
         name=endpoint.name,
-        model=endpoint.served_model or endpoint.model,
+        model=_last(sample.model for sample in answered) or endpoint.served_model or endpoint.model,
+        system_fingerprint=_last(sample.fingerprint for sample in answered),
+        artifacts=several,
         concurrency=concurrency,
         requests=len(samples),
         samples=len(timed),
@@ -39,17 +45,17 @@ def speed(endpoint: Endpoint, concurrency: int, samples: Sequence[Sample]) -> Sp
         reasoning_tokens=_median(sample.reasoning_tokens or sample.usage.reasoning_tokens for sample in timed),
         usage_ratio=_usage_ratio(timed),
         cost_per_task=cost(endpoint, samples, tasks=sum(not sample.failure for sample in samples)),
-        flags=[*_flags(samples, timed), *(f"{kind} x{times}" for kind, times in sorted(setbacks.items()))],
+        flags=flags,
     )
 
 
-def sustained_rate(short: Sequence[Sample], long: Sequence[Sample]) -> float | None:
-    """Extra tokens over extra time. Answers of nearly one length would give only noise."""
-    means = [np.mean([(s.tokens, s.completion_s) for s in own], axis=0) for own in (short, long) if own]
-    if len(means) < 2:
-        return None
-    tokens, seconds = means[1] - means[0]
-    return tokens / seconds if tokens >= means[0][0] / 2 and seconds > 0 else None
+def artifacts(samples: Sequence[Sample]) -> list[str]:
+    """The models or fingerprints that answered, if they were not all the same. Silence is no difference."""
+    models = {sample.model for sample in samples if sample.model}
+    fingerprints = {sample.fingerprint for sample in samples if sample.fingerprint}
+    if len(models) <= 1 and len(fingerprints) <= 1:
+        return []
+    return sorted({f"{sample.model} {sample.fingerprint}".strip() for sample in samples} - {""})
 
 
 def cost(endpoint: Endpoint, samples: Sequence[Sample], tasks: int) -> float | None:
@@ -61,13 +67,6 @@ def cost(endpoint: Endpoint, samples: Sequence[Sample], tasks: int) -> float | N
     return float(np.sum(np.array(billed, dtype=float) @ endpoint.price)) / 1e6 / tasks
 
 
-def wilson(score: float, count: int) -> tuple[float, float]:
-    """A 95% interval that holds for few items and for scores near 0 or 1. Half points only make it cautious."""
-    pull = _Z**2 / count
-    middle, reach = score + pull / 2, math.sqrt(pull * score * (1 - score) + pull**2 / 4)
-    return max(0, round((middle - reach) / (1 + pull), 6)), min(1, round((middle + reach) / (1 + pull), 6))
-
-
 def _flags(samples: Sequence[Sample], timed: Sequence[Sample]) -> Iterator[str]:
     failures = Counter(sample.failure for sample in samples if sample.failure)
     if failures:
@@ -76,7 +75,8 @@ def _flags(samples: Sequence[Sample], timed: Sequence[Sample]) -> Iterator[str]:
         yield f"{looping} looped and are not timed"
     if 2 * sum(sample.burst for sample in timed) > len(timed):
         yield "one burst, not a stream"
-    if (ratio := _usage_ratio(timed)) is not None and not 1 / (1 + _USAGE_TOLERANCE) <= ratio <= 1 + _USAGE_TOLERANCE:
+    ratio = _usage_ratio(timed)
+    if ratio is not None and not 1 / (1 + _USAGE_TOLERANCE) <= ratio <= 1 + _USAGE_TOLERANCE:
         yield f"usage is {ratio:.2f} times the recount"
     if any(sample.usage.completion_tokens is None for sample in timed):
         yield "no usage"
@@ -97,6 +97,10 @@ def _usage_ratio(samples: Sequence[Sample]) -> float | None:
 
 def _spread(values: Sequence[float], slow_end: int) -> Spread:
     return Spread(p50=np.percentile(values, 50), p95=np.percentile(values, slow_end)) if values else Spread()
+
+
+def _last(values: Iterable[str]) -> str | None:
+    return next(filter(None, reversed(list(values))), None)
 
 
 def _median(values: Iterable[float | None]) -> float | None:

@@ -36,6 +36,11 @@ def score(share: float | None, interval: tuple[float, float] | None) -> str:
     return f"{share:.1%} ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
 
 
+def percent(share: float | None) -> str:
+    """Rounded down, so that 100% means all, and a share below a floor never reads as the floor."""
+    return MISSING if share is None else f"{math.floor(1000 * share + 1e-9) / 10:g}%"
+
+
 def printable(text: str) -> str:
     """A name from a file or a server must not be able to send the terminal commands."""
     return "".join(character if character.isprintable() else " " for character in text)
@@ -62,7 +67,8 @@ def flag_notes(labelled: Iterable[tuple[str, Speed]]) -> list[str]:
 
 def flattened(row: BaseModel) -> dict[str, Any]:
     cells: dict[str, Any] = {}
-    for name, value in row:
+    computed = {name: getattr(row, name) for name in type(row).model_computed_fields}
+    for name, value in (dict(row) | computed).items():
         match value:
             case Spread():
                 cells |= {f"{name}_{part}": number for part, number in value}

@@ -11,6 +11,9 @@ from unmask.measure.sse import Json, StreamError
 
 _THINKING = re.compile(r"(?:.*?</think>|\s*<think>.*)?\s*", re.DOTALL)  # a template may have opened the tag
 
+# The finish reasons with which servers end a request that they did not complete.
+ABORTED = ("error", "abort", "aborted", "cancelled", "canceled", "timeout", "insufficient_system_resource")
+
 _Tokens = Annotated[int | None, Field(ge=0, le=10**12)]
 
 
@@ -57,6 +60,7 @@ class _DiffusionMeta(BaseModel):
 
 class _ChatChunk(BaseModel):
     model: str = ""
+    system_fingerprint: str = ""
     choices: list[_ChunkChoice] = []
     usage: _ChunkUsage | None = None
     diffusion_meta: _DiffusionMeta = _DiffusionMeta()
@@ -77,6 +81,7 @@ class RebuiltAnswer:
 class Timeline:
     def __init__(self, replacing: bool = False) -> None:
         self.model = ""
+        self.fingerprint = ""
         self.usage = ClaimedUsage()
         self.finish_reason: str | None = None
         self.characters = 0  # held now, reasoning and tool calls included
@@ -92,6 +97,7 @@ class Timeline:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             raise StreamError(f"A chunk's {place} is not as in OpenAI's chat format; check the URL.") from None
         self.model = chunk.model or self.model
+        self.fingerprint = chunk.system_fingerprint or self.fingerprint
         self._replacing |= chunk.diffusion_meta.diffusion_content
         if usage := chunk.usage:
             self.usage = ClaimedUsage(
@@ -108,7 +114,8 @@ class Timeline:
         visible = "".join(piece for _, piece in self._pieces)
         thought = _THINKING.match(visible)
         start = thought.end() if thought else 0
-        arrivals, end = [], 0
+        arrivals = []
+        end = 0
         for at, piece in self._pieces:
             end += len(piece)
             if end > start:
@@ -128,7 +135,8 @@ class Timeline:
         if reasoning := delta.reasoning_content or delta.reasoning:
             self._reasoning.append(reasoning)
             self.characters += len(reasoning)
-        if delta.content and (new := self._replace(delta.content) if self._replacing else delta.content):
+        new = self._replace(delta.content) if self._replacing and delta.content else delta.content
+        if new:
             self._pieces.append((at, new))
             self.characters += len(new)
         for place, call in enumerate(delta.tool_calls):

@@ -1,14 +1,11 @@
 """What is asked. Speed depends on the text, so these are real questions, alike at every length."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import BaseModel, Field, create_model
 
-from unmask.measure.sample import Sample
 from unmask.measure.sse import Json
-
-Workload = Literal["prose", "json", "tools"]
 
 _TOPICS = [
     "how a city gets clean drinking water",
@@ -37,18 +34,21 @@ _TOKENS_A_POINT = 40
 _TOOL = "save_notes"
 
 
-class KeyPoint(BaseModel, extra="forbid", strict=True):
+class KeyPoint(BaseModel, extra="forbid"):
     title: str
     detail: str
 
 
-def request(workload: Workload, length: int, number: int, tag: int, thinking_room: int = 0) -> Json:
-    """The `tag` comes first in the prompt, so that no prefix cache has seen what follows it."""
+def opening(tag: int) -> str:
+    """Comes first in a prompt, so that no prefix cache has seen what follows it."""
+    return f"{tag} is this conversation's number."
+
+
+def request(workload: str, length: int, number: int, tag: int) -> Json:
     topic = _TOPICS[number % len(_TOPICS)]
-    fields: Json = {"max_tokens": length + thinking_room}
+    fields: Json = {"max_tokens": length}
     if workload == "prose":
-        shape = "one sentence" if length < 50 else "a few paragraphs" if length < 1000 else "a long, detailed article"
-        question = f"Explain {topic}. Write {shape} of about {math.ceil(length * _WORDS_A_TOKEN)} words."
+        question = f"Explain {topic}. Write {_form(length)} of about {math.ceil(length * _WORDS_A_TOKEN)} words."
     else:
         fields["max_tokens"] += length + 128  # unlike prose, this is worthless if it is cut off
         schema = _notes(length).model_json_schema()
@@ -61,22 +61,14 @@ def request(workload: Workload, length: int, number: int, tag: int, thinking_roo
             question = f"Explain {topic}. Call {_TOOL} with {points}."
             spec = {"name": _TOOL, "description": "Saves notes for the user.", "parameters": schema, "strict": True}
             fields |= {"tools": [{"type": "function", "function": spec}], "tool_choice": "required"}
-    system = f"{tag} is this conversation's number. You are a helpful assistant."
+    system = f"{opening(tag)} You are a helpful assistant."
     return {"messages": [{"role": "system", "content": system}, {"role": "user", "content": question}], **fields}
 
 
-def fault(workload: Workload, length: int, sample: Sample) -> str | None:
-    """Why this is no complete, valid answer."""
-    if workload == "prose":
-        return None if sample.text else "the answer is empty"
-    if workload == "tools" and {call.name for call in sample.calls} != {_TOOL}:
-        return f"{_TOOL} was not called"
-    try:
-        for text in [call.arguments for call in sample.calls] if workload == "tools" else [sample.text]:
-            _notes(length).model_validate_json(text)
-    except ValidationError as error:
-        return "it is not JSON" if error.errors()[0]["type"] == "json_invalid" else "it does not fit the schema"
-    return None
+def _form(length: int) -> str:
+    if length < 50:
+        return "one sentence"
+    return "a few paragraphs" if length < 1000 else "a long, detailed article"
 
 
 def _points(length: int) -> int:

@@ -12,7 +12,8 @@ import chess
 from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict, said
 
 MAX_HALF_MOVES = 200
-_MAX_MISTAKES, _MAX_TURNS = 3, 10  # within one move
+_MAX_MISTAKES = 3  # within one move
+_MAX_TURNS = 10  # within one move
 _TEMPERATURE = 0.7  # every move opens with the same words, so greedy games would all be alike
 _WORTH = {chess.PAWN: 1, chess.KNIGHT: 3, chess.BISHOP: 3, chess.ROOK: 5, chess.QUEEN: 9, chess.KING: 0}
 _ACTIONS = (
@@ -23,20 +24,20 @@ _ACTIONS = (
 
 
 @dataclass
-class Game:
+class ChessGame:
     dice: random.Random
     board: chess.Board = field(default_factory=chess.Board)
     mistakes: int = 0
     forfeit: str = ""
 
 
-class Chess(EvalTask[Game]):
+class Chess(EvalTask[ChessGame]):
     name = "chess"
     protocol = "LLM Chess against a random mover: (wins + draws / 2) / games"
     size = 30
 
-    async def play(self, item: int, ask: Ask) -> Game:
-        game = Game(random.Random(item))
+    async def play(self, item: int, ask: Ask) -> ChessGame:
+        game = ChessGame(random.Random(item))
         board = game.board
         while not (game.forfeit or board.is_game_over() or board.ply() >= MAX_HALF_MOVES):
             if board.turn == chess.WHITE:
@@ -45,10 +46,10 @@ class Chess(EvalTask[Game]):
                 await self._move(game, ask)
         return game
 
-    def judge(self, played: Mapping[int, Game]) -> dict[int, ItemVerdict]:
+    def judge(self, played: Mapping[int, ChessGame]) -> dict[int, ItemVerdict]:
         return {item: _verdict(game) for item, game in played.items()}
 
-    def details(self, played: Sequence[Game], tokens: int) -> dict[str, float]:
+    def details(self, played: Sequence[ChessGame], tokens: int) -> dict[str, float]:
         scores = [_verdict(game).score for game in played]
         moves = sum(game.board.ply() // 2 + bool(game.forfeit) for game in played)  # the model's, made or tried
         return {
@@ -61,12 +62,14 @@ class Chess(EvalTask[Game]):
             "material_difference": fmean(_material(game.board) for game in played),
         }
 
-    async def _move(self, game: Game, ask: Ask) -> None:
+    async def _move(self, game: ChessGame, ask: Ask) -> None:
         """Each move is a new dialogue."""
-        board, allowed = game.board, game.mistakes + _MAX_MISTAKES
+        board = game.board
+        allowed = game.mistakes + _MAX_MISTAKES
         messages = [said("user", f"You play chess as black, and it is your turn. Reply with one action:\n{_ACTIONS}")]
         for _ in range(_MAX_TURNS):
-            reply = await ask(messages, max_tokens=1024, temperature=_TEMPERATURE, seed=game.dice.randrange(1 << 31))
+            sample = await ask(messages, max_tokens=1024, temperature=_TEMPERATURE, seed=game.dice.randrange(1 << 31))
+            reply = sample.text
             move = re.search(r"make_move ([a-z0-9]{4,5})\b", reply.lower())
             if "get_current_board" in reply.lower():
                 response = board.unicode()
@@ -80,9 +83,8 @@ class Chess(EvalTask[Game]):
                 if game.mistakes == allowed:
                     game.forfeit = "too many mistakes"
                     return
-                response = (
-                    f"{f'{move[1]} is not a legal move' if move else 'That is no action'}. Reply with:\n{_ACTIONS}"
-                )
+                mistake = f"{move[1]} is not a legal move" if move else "That is no action"
+                response = f"{mistake}. Reply with:\n{_ACTIONS}"
             messages += [said("assistant", reply), said("user", response)]
         game.forfeit = "too many turns"
 
@@ -91,7 +93,7 @@ class LegalChess(Chess):
     name = "chess-legal"
     protocol = "not LLM Chess: a JSON schema admits only legal moves; (wins + draws / 2) / games"
 
-    async def _move(self, game: Game, ask: Ask) -> None:
+    async def _move(self, game: ChessGame, ask: Ask) -> None:
         legal = _legal(game.board)
         properties = {"move": {"type": "string", "enum": legal}}
         schema = {"type": "object", "properties": properties, "required": ["move"], "additionalProperties": False}
@@ -102,18 +104,21 @@ class LegalChess(Chess):
             response_format={"type": "json_schema", "json_schema": {"name": "move", "schema": schema, "strict": True}},
         )
         try:
-            game.board.push_uci(legal[legal.index(json.loads(reply)["move"])])
+            game.board.push_uci(legal[legal.index(json.loads(reply.text)["move"])])
         except (ValueError, LookupError, TypeError, RecursionError):
             game.mistakes += 1
-            game.forfeit = "the endpoint did not keep to the schema"
+            game.forfeit = (
+                "the token limit cut its move off" if reply.cut else "the endpoint did not keep to the schema"
+            )
 
 
 def _legal(board: chess.Board) -> list[str]:
     return sorted(move.uci() for move in board.legal_moves)
 
 
-def _verdict(game: Game) -> ItemVerdict:
-    outcome, when = game.board.outcome(), f"after {game.board.ply()} half-moves"
+def _verdict(game: ChessGame) -> ItemVerdict:
+    outcome = game.board.outcome()
+    when = f"after {game.board.ply()} half-moves"
     if game.forfeit:
         return ItemVerdict(0, f"{game.forfeit} {when}")
     if not outcome:

@@ -18,7 +18,7 @@ import lm_eval.tasks
 
 from unmask.errors import UnmaskError
 from unmask.measure.quality import sandbox
-from unmask.measure.quality.standard import STANDARD, Standard, read_rows
+from unmask.measure.quality.standard import STANDARD, Standard, read_dataset
 from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict
 from unmask.measure.sse import Json, error_message
 
@@ -27,8 +27,9 @@ _MAX_TOKENS = 1024  # where a task sets none; the harness's 256 would cut most m
 
 class Harness(EvalTask[str]):
     def __init__(self, name: str, file: Path | None, limit: int | None) -> None:
-        self.name, self._standard = name, STANDARD[name]
-        rows = read_rows(file, self._standard) if file else None
+        self.name = name
+        self._standard = STANDARD[name]
+        rows = read_dataset(file, self._standard) if file else None
         remedy = f"check {file}" if file else f"check the connection, or give its rows as {name}=FILE"
         with _explained(f"load {name}", remedy):
             self._parts = _load(self._standard, rows)
@@ -48,7 +49,8 @@ class Harness(EvalTask[str]):
         turns = itertools.zip_longest(*([(part, one) for one in part.instances] for part in self._parts))
         self._items = [item for turn in turns for item in turn if item]
         self.size = len(self._items)
-        shots, source = self._parts[0].config.num_fewshot or 0, f", on {file.name}" if file else ""
+        shots = self._parts[0].config.num_fewshot or 0
+        source = f", on {file.name}" if file else ""
         self.protocol = (
             f"lm-eval {lm_eval.__version__} {self._standard.task}, {shots}-shot, {self._standard.metric}{source}"
         )
@@ -56,12 +58,14 @@ class Harness(EvalTask[str]):
     async def play(self, item: int, ask: Ask) -> str:
         messages, settings = self._items[item][1].args
         stop = settings.get("until", [])[:4] or None  # OpenAI takes no more
-        return await ask(messages, max_tokens=settings.get("max_gen_toks", _MAX_TOKENS), stop=stop)
+        reply = await ask(messages, max_tokens=settings.get("max_gen_toks", _MAX_TOKENS), stop=stop)
+        return reply.text
 
     def judge(self, played: Mapping[int, str]) -> dict[int, ItemVerdict]:
         for item, (_, instance) in enumerate(self._items):
             instance.resps = [played.get(item, "")]
-        verdicts, langdetect.DetectorFactory.seed = {}, 0
+        verdicts = {}
+        langdetect.DetectorFactory.seed = 0
         with _explained(f"score {self.name}", "check its rows"):
             for part in self._parts:
                 part.apply_filters()

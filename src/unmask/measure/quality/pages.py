@@ -37,7 +37,8 @@ class Pages(EvalTask[str]):
 
     def __init__(self, name: str) -> None:
         require("playwright", "measure", name)
-        self.name, self._chromium = name, find_chromium()
+        self.name = name
+        self._chromium = find_chromium()
         self._brief, self._gesture = _BRIEFS[name]
 
     async def play(self, item: int, ask: Ask) -> str:
@@ -45,7 +46,8 @@ class Pages(EvalTask[str]):
             f"Write {self._brief}. Give it {_LOOKS[item]}. "
             "Reply with one complete HTML file that loads nothing from elsewhere."
         )
-        return await ask([said("user", prompt)], max_tokens=8192)
+        reply = await ask([said("user", prompt)], max_tokens=8192)
+        return reply.text
 
     def judge(self, played: Mapping[int, str]) -> dict[int, ItemVerdict]:
         from unmask.measure.quality.visit import inspect

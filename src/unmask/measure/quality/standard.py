@@ -1,17 +1,15 @@
 """The standard tasks, and their rows from a user's file."""
 
-import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from unmask.errors import UnmaskError
-from unmask.measure.files import read_file
+from unmask.measure.quality.task import as_number
+from unmask.measure.records import FileRow, read_rows
 from unmask.measure.sse import Json
-
-_MAX_FILE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Standard:
 
 STANDARD = {
     "gsm8k": Standard(
-        "gsm8k", "gsm8k_cot_zeroshot", "flexible-extract", "exact_match", {"question": str, "answer": str | int}
+        "gsm8k", "gsm8k_cot_zeroshot", "flexible-extract", "exact_match", {"question": str, "answer": str | int | float}
     ),
     "ifeval": Standard(
         "ifeval",
@@ -46,39 +44,35 @@ STANDARD = {
         "exact_match",
         {"question": str, "options": list[str], "answer": str, "category": str},
     ),
-    "aime": Standard("aime", "aime25", "none", "exact_match", {"problem": str, "answer": str | int}),
+    "aime": Standard("aime", "aime25", "none", "exact_match", {"problem": str, "answer": str | int | float}),
 }
 
 
-def read_rows(path: Path, standard: Standard) -> list[Json]:
-    """JSON Lines or one JSON list, with the data set's own field names in any letter case."""
-    text = read_file(path, _MAX_FILE_BYTES)
-    remedy = f"write one object a line, with {', '.join(standard.fields)}"
-    if text.lstrip().startswith("["):
-        records = {f"Row {n} of {path}": row for n, row in enumerate(_parsed(text, str(path), remedy), 1)}
-    else:
-        lines = {f"Line {n} of {path}": line for n, line in enumerate(text.split("\n"), 1) if line.strip()}
-        records = {place: _parsed(line.strip(), place, remedy) for place, line in lines.items()}
-    if not records:
-        raise UnmaskError(f"{path} holds no rows; {remedy}.")
-    types: dict[str, TypeAdapter[object]] = {name: TypeAdapter(kind) for name, kind in standard.fields.items()}
-    rows: list[Json] = []
-    for place, record in records.items():
-        given = {name.strip().lower(): value for name, value in record.items()} if isinstance(record, dict) else {}
-        rows.append({})
+def read_dataset(path: Path, standard: Standard) -> list[Json]:
+    """The rows of a file, which has the data set's own field names in any letter case."""
+    types: dict[str, TypeAdapter[Any]] = {name: TypeAdapter(kind) for name, kind in standard.fields.items()}
+    records = []
+    for row in read_rows(path, key_columns=list(standard.fields)):
+        record = {}
         for name, kind in types.items():
             try:
-                value = kind.validate_python(given.get(name))
+                record[name] = kind.validate_python(row.fields.get(name))
             except ValidationError:
-                raise UnmaskError(f"{place} has no valid {name!r}; {remedy}.") from None
-            rows[-1][name] = str(value) if name == "answer" else value
-    return rows
+                raise row.error(f"has no valid {name!r}; each row needs {', '.join(standard.fields)}") from None
+        if "options" in record:
+            record["answer"] = record["answer"].strip().upper()
+        elif "answer" in record:
+            record["answer"] = _final_number(str(record["answer"]), row)
+        records.append(record)
+    return records
 
 
-def _parsed(text: str, place: str, remedy: str) -> Any:
-    try:
-        value = json.loads(text)
-        json.dumps(value, ensure_ascii=False).encode()  # half of a surrogate pair is not text
-    except (ValueError, RecursionError) as error:
-        raise UnmaskError(f"{place} is not valid JSON; {remedy}.") from error
-    return value
+def _final_number(reference: str, row: FileRow) -> str:
+    """In the one spelling that the harness, which compares text, takes from an answer."""
+    final = reference.rpartition("####")[2].strip().removeprefix("$").removesuffix(".")
+    number = as_number(re.sub(r"^0+(?=\d)", "", final))  # AIME writes 070
+    if number is None:
+        raise row.error(f"has the answer {final!r:.60}, which is not a number like 1100, alone or after ####")
+    if row.separator == ";" and re.fullmatch(r"\d+[.,]\d{3}", final):
+        raise row.error(f"has the answer {final!r}, whose separator may be a decimal mark or not; leave it out")
+    return f"{number.normalize():f}"

@@ -1,19 +1,24 @@
 """A task has items. All are played first and judged afterwards, so that judging slows no timed request."""
 
 import importlib.util
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Generic, Protocol, TypeVar
 
 from unmask.errors import UnmaskError
+from unmask.measure.sample import Sample
 from unmask.measure.sse import Json
 
 Played = TypeVar("Played")
 
+_NUMBER = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?", re.ASCII)  # 007 is a code, not seven
+
 
 class Ask(Protocol):
-    async def __call__(self, messages: Sequence[Json], **fields: Any) -> str: ...
+    async def __call__(self, messages: Sequence[Json], **fields: Any) -> Sample: ...
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,16 @@ class EvalTask(ABC, Generic[Played]):
     def details(self, played: Sequence[Played], tokens: int) -> dict[str, float]:
         return {}
 
+    def item_id(self, item: int) -> str | None:
+        return None
+
 
 def verdict(faults: Sequence[str]) -> ItemVerdict:
     return ItemVerdict(float(not faults), "; ".join(faults))
+
+
+def as_number(text: str) -> Decimal | None:
+    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
 
 
 def said(role: str, content: str) -> Json:

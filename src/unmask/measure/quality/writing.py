@@ -28,10 +28,12 @@ class ScriptedChat(EvalTask[list[str]]):
         self.size = len(self.scripts)
 
     async def play(self, item: int, ask: Ask) -> list[str]:
-        messages, replies = [said("system", self.system)] if self.system else [], []
+        messages = [said("system", self.system)] if self.system else []
+        replies = []
         for turn in self.scripts[item]:
-            replies.append(await ask([*messages, said("user", turn)], max_tokens=self.max_tokens))
-            messages += [said("user", turn), said("assistant", replies[-1])]
+            reply = await ask([*messages, said("user", turn)], max_tokens=self.max_tokens)
+            replies.append(reply.text)
+            messages += [said("user", turn), said("assistant", reply.text)]
         return replies
 
     def judge(self, played: Mapping[int, list[str]]) -> dict[int, ItemVerdict]:
@@ -72,7 +74,8 @@ def wifi_faults(text: str) -> list[str]:
     ]
     if len(_WORD.findall(text)) < 40:
         return [*faults, "fewer than 40 words"]
-    if (grade := reading_grade(text)) >= _FIFTH_GRADE:
+    grade = reading_grade(text)
+    if grade >= _FIFTH_GRADE:
         faults.append(f"reading grade {grade:.1f}")
     return [*faults, "it loops"] if loops(text) else faults
 

@@ -88,7 +88,8 @@ def date(cell: str, orders: set[str]) -> str:
     text = _day_only(cell)
     with contextlib.suppress(ValueError):
         if found := _DAY_AND_MONTH.fullmatch(text):
-            first, second, year = int(found[1]), int(found[3]), int(found[4]) + 2000 * (len(found[4]) == 2)
+            first, second = int(found[1]), int(found[3])
+            year = int(found[4]) + 2000 * (len(found[4]) == 2)
             order = day_orders([cell]) or ({"day"} if found[2] == "." or first == second else orders)
             if len(order) == 1:
                 return datetime.date(year, *((second, first) if order == {"day"} else (first, second))).isoformat()
@@ -116,7 +117,7 @@ def _day_only(cell: str) -> str:
 def _amount(cell: str, marks: set[str], unit: str) -> tuple[Amount, str]:
     found = _AMOUNT.fullmatch(plain(cell))
     if not found:
-        raise CellError("is not a positive number; correct it, or leave it empty")
+        raise CellError("is not a positive number; leave the cell empty if the figure is unknown")
     digits = found["digits"]
     mark = _evident_mark(digits)
     if _MAY_BE_THOUSANDS.fullmatch(digits):
@@ -131,8 +132,11 @@ def _amount(cell: str, marks: set[str], unit: str) -> tuple[Amount, str]:
     if not 1e-6 <= value <= 1e9:
         raise CellError("is not a possible figure; leave the cell empty if the figure is unknown")
     before = found["before"] or ""
-    lower = found["after"] or before.startswith((">", "\u2265", "over", "more", "at"))
-    bound = ">" if lower else "<" if before.startswith(("<", "\u2264", "u")) else ""
+    bound = ""
+    if found["after"] or before.startswith((">", "\u2265", "over", "more", "at")):
+        bound = ">"
+    elif before.startswith(("<", "\u2264", "u")):
+        bound = "<"
     return Amount(value, bound), (found["unit"] or unit).strip()
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from unmask.measure.rank.cells import plain
 from unmask.measure.rank.entry import RankEntry
-from unmask.measure.results import BenchRow
+from unmask.measure.results import BenchRow, describe_case
 
 _DERIVED_LENGTHS = (20, 500, 2000)
 
@@ -18,18 +18,19 @@ class ChartPoint:
     y: float
     label: str = ""
     reach: tuple[float, float] | None = None  # of y's interval
+    tail: float | None = None  # x's p95
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     """Always from zero, so that distances are in proportion."""
 
     label: str
     ticks: list[float]
 
     @classmethod
-    def over(cls, label: str, values: Iterable[float], most: float = math.inf) -> "Axis":
-        top = min(most, 1.04 * max(*values, 1e-6))
+    def over(cls, label: str, values: Iterable[float], limit: float = math.inf) -> "ChartAxis":
+        top = min(limit, 1.04 * max(*values, 1e-6))
         power = 10 ** math.floor(math.log10(top / 5))
         step = next(size * power for size in (1, 2, 2.5, 5, 10) if 5 * size * power >= top)
         return cls(label, [round(n * step, 9) for n in range(math.ceil(top / step) + 1)])
@@ -43,8 +44,8 @@ class Chart:
     title: str
     caption: str
     series: dict[str, list[ChartPoint]]  # by model
-    x: Axis
-    y: Axis
+    x: ChartAxis
+    y: ChartAxis
     line: str = ""  # "measured" or "derived", if the points are joined
 
 
@@ -59,13 +60,15 @@ def wait_against_rate(entries: Sequence[RankEntry]) -> Iterator[Chart]:
         yield from _charts(points, "First answer, s", label)
 
 
-def quality_against_speed(entries: Sequence[RankEntry]) -> Iterator[Chart]:
-    points = [
-        (entry, ChartPoint(entry.rate.value, 100 * row.score, reach=(100 * row.interval[0], 100 * row.interval[1])))
-        for entry in entries
-        if (row := entry.scored) and row.score is not None and row.interval and entry.rate
-    ]
-    return _charts(points, "End-to-end rate, tokens/s", "Score, %", most_y=100)
+def quality_against_time(entries: Sequence[RankEntry]) -> Iterator[Chart]:
+    points = []
+    for entry in entries:
+        row = entry.scored
+        if row and row.score is not None and row.interval and row.completion_s.p50:
+            low, high = row.interval
+            point = ChartPoint(row.completion_s.p50, 100 * row.score, "", (100 * low, 100 * high), row.completion_s.p95)
+            points.append((entry, point))
+    return _charts(points, "Time to finish an answer, s", "Score, %", max_y=100)
 
 
 def time_by_length(entries: Sequence[RankEntry]) -> Iterator[Chart]:
@@ -85,28 +88,33 @@ def time_by_length(entries: Sequence[RankEntry]) -> Iterator[Chart]:
 
 
 def _charts(
-    points: Iterable[tuple[RankEntry, ChartPoint]], x_label: str, y_label: str, line: str = "", most_y: float = math.inf
+    points: Iterable[tuple[RankEntry, ChartPoint]], x_label: str, y_label: str, line: str = "", max_y: float = math.inf
 ) -> Iterator[Chart]:
     groups: dict[tuple[str, ...], list[tuple[RankEntry, ChartPoint]]] = defaultdict(list)
     for entry, point in points:
         groups[tuple(map(plain, (_title(entry), entry.source, entry.date, entry.boundary)))].append((entry, point))
     for group in groups.values():
-        first, series = group[0][0], defaultdict(list)
+        first = group[0][0]
+        series = defaultdict(list)
         for entry, point in sorted(group, key=lambda pair: pair[1].x):
             series[entry.model].append(point)
-        x = Axis.over(x_label, [point.x for _, point in group])
-        y = Axis.over(y_label, [point.reach[1] if point.reach else point.y for _, point in group], most_y)
+        x = ChartAxis.over(x_label, [point.tail or point.x for _, point in group])
+        y = ChartAxis.over(y_label, [point.reach[1] if point.reach else point.y for _, point in group], max_y)
         caption = ". ".join(filter(None, [first.source, first.scored.protocol if first.scored else first.boundary]))
         yield Chart(_title(first), caption, dict(sorted(series.items())), x, y, line)
 
 
 def _title(entry: RankEntry) -> str:
-    if row := entry.measured:
-        return f"{row.workload if isinstance(row, BenchRow) else row.task}, {row.concurrency} at a time"
+    row = entry.measured
+    if isinstance(row, BenchRow):
+        return describe_case(row.workload, row.input_length, row.concurrency, length=None)
+    if row:
+        return row.label
     if entry.tier == "shared measurement":
         return entry.workload or "Published feed"
     return f"Not ranked: {entry.note or entry.tier}"
 
 
 def _length(entry: RankEntry) -> str:
-    return f"{entry.measured.length} tokens" if isinstance(entry.measured, BenchRow) else ""
+    row = entry.measured
+    return f"{row.length} tokens" if isinstance(row, BenchRow) and row.length else ""

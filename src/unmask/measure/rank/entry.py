@@ -1,11 +1,13 @@
 """One claim about one model, with the evidence for it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from unmask.measure.rank.cells import Amount
-from unmask.measure.results import BenchRow, Result, ScoreRow
+from unmask.measure.results import BenchResult, BenchRow, ItemRecord, Result, ScoreRow
+from unmask.measure.timeline import ABORTED
 
 Tier = Literal["shared measurement", "provider report", "paper", "description only"]
 
@@ -26,11 +28,20 @@ class RankEntry:
     access: str = ""
     date: str = ""
     note: str = ""
+    url: str = ""
     measured: BenchRow | ScoreRow | None = None
+    items: Sequence[ItemRecord] = field(default=(), repr=False)  # of a score, if it came from a result file
 
     @property
     def scored(self) -> ScoreRow | None:
         return self.measured if isinstance(self.measured, ScoreRow) else None
+
+    @property
+    def cost(self) -> float | None:
+        """Of a right answer where answers were scored, else of a valid one."""
+        if self.scored:
+            return self.scored.cost_per_right_answer
+        return self.measured.cost_per_task if self.measured else None
 
     @property
     def is_exact(self) -> bool:
@@ -54,32 +65,60 @@ class RankEntry:
         return self.rate.value if self.rate and self.measured else None
 
 
+def run_name(row_kind: type, run: str) -> str:
+    return f"unmask {'bench' if row_kind is BenchRow else 'eval'}, run {run}"
+
+
+def measured_entry(
+    row: BenchRow | ScoreRow, run: str, date: str, url: str, hardware: str, items: Sequence[ItemRecord] = ()
+) -> RankEntry:
+    untimed = [f"{row.samples} of {row.requests} timed"] if row.samples < row.requests else []
+    return RankEntry(
+        model=row.name,
+        tier="shared measurement",
+        source=run_name(type(row), run),
+        first_answer=Amount(row.first_answer_s.p50) if row.first_answer_s.p50 else None,
+        rate=Amount(row.tokens_per_s.p50) if row.tokens_per_s.p50 else None,
+        workload=row.label,
+        boundary=_END_TO_END,
+        hardware=hardware,
+        date=date,
+        note="; ".join([*untimed, *row.flags]),
+        url=url,
+        measured=row,
+        items=items,
+    )
+
+
 def entries_of(result: Result) -> list[RankEntry]:
-    hardware = {endpoint.name: endpoint.hardware or "" for endpoint in result.endpoints}
-    source, date = f"{result.format.replace('-', ' ')}, run {result.run}", result.date.date().isoformat()
-    entries = [
-        RankEntry(
-            model=row.name,
-            tier="shared measurement",
-            source=source,
-            first_answer=Amount(row.first_answer_s.p50) if row.first_answer_s.p50 else None,
-            rate=Amount(row.tokens_per_s.p50) if row.tokens_per_s.p50 else None,
-            workload=f"{_work(row)}, {row.concurrency} at a time",
-            boundary=_END_TO_END,
-            hardware=hardware.get(row.name, ""),
-            date=date,
-            note="; ".join([f"{row.samples} of {row.requests} timed", *row.flags]),
-            measured=row,
-        )
-        for row in result.rows
-    ]
+    endpoints = {endpoint.name: endpoint for endpoint in result.endpoints}
+    date = result.date.date().isoformat()
+    entries = []
+    for row in result.rows:
+        items = []
+        if isinstance(result, BenchResult) and isinstance(row, BenchRow):
+            row = _with_aborts_failed(row, result)
+        elif isinstance(row, ScoreRow) and not isinstance(result, BenchResult):
+            items = [item for item in result.items if item.name == row.name and item.task == row.task]
+        endpoint = endpoints.get(row.name)
+        url = endpoint.url if endpoint and not endpoint.local else ""
+        hardware = endpoint.hardware if endpoint else None
+        entries.append(measured_entry(row, result.run, date, url, hardware or "", items))
     reached = {row.name for row in result.rows}
-    return entries + [
-        RankEntry(e.name, "shared measurement", source, date=date, note=e.failure or "The run ended before its turn")
-        for e in result.endpoints
-        if e.name not in reached
-    ]
+    source = run_name(BenchRow if isinstance(result, BenchResult) else ScoreRow, result.run)
+    for name, endpoint in endpoints.items():
+        if name not in reached:
+            note = endpoint.failure or "The run ended before its turn"
+            entries.append(RankEntry(name, "shared measurement", source, date=date, note=note))
+    return entries
 
 
-def _work(row: BenchRow | ScoreRow) -> str:
-    return row.task if isinstance(row, ScoreRow) else f"{row.workload}, {row.length} tokens"
+def _with_aborts_failed(row: BenchRow, result: BenchResult) -> BenchRow:
+    """Older result files count an aborted request as a success."""
+    aborts = sum(
+        request.get("finish_reason") in ABORTED and not request.get("failure")
+        for request in result.requests
+        if (request.get("name"), request.get("length"), request.get("concurrency"))
+        == (row.name, row.length, row.concurrency)
+    )
+    return row.model_copy(update={"failed": row.failed + aborts}) if aborts else row

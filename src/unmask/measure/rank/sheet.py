@@ -12,9 +12,9 @@ from typing import TypeVar
 from unmask.errors import UnmaskError
 from unmask.measure.rank import cells
 from unmask.measure.rank.entry import RankEntry, Tier
+from unmask.measure.records import MAX_LINES_ABOVE, SEPARATORS
 
 MAX_ROWS = 10_000
-_MAX_LINES_ABOVE = 50
 
 Value = TypeVar("Value")
 Row = dict[str, str]
@@ -31,6 +31,11 @@ _HEADINGS = {
     "access": "access",
     "date": "date",
     "source": "source|feed",
+}
+# These count only where no heading above does: beside one, they mean something else.
+_LOOSE_HEADINGS = {
+    "first_answer_s": "(median)?((timeto)?first(token|chunk)(latency)?)(s|sec|seconds|ms)?",
+    "output_tok_s": "(median)?(output)?throughput((t|tok|tokens)(per)?(s|sec|second)|tps)?",
 }
 _SUMMARY = re.compile(r"((grand |sub)?total|sum|average|mean|median):?")  # a spreadsheet's own rows
 _COMMENT = re.compile(r"#(?!\d|N/A$|[A-Z/0]+[!?]$)")  # but not a place, nor a spreadsheet's error
@@ -50,7 +55,8 @@ def read_sheet(text: str, path: Path) -> list[RankEntry]:
     figures = [row[column] for row in rows.values() for column in ("first_answer_s", "output_tok_s")]
     marks = cells.decimal_marks(figures) or ({"."} if separator == "," else set())
     orders = cells.day_orders(row["date"] for row in rows.values())
-    unit = "ms" if any(_column(name) == "first_answer_s" and _letters(name).endswith("ms") for name in header) else "s"
+    headings = dict(zip(_columns(header), header, strict=True))
+    unit = "ms" if _letters(headings.get("first_answer_s", "")).endswith("ms") else "s"
 
     def entry(line: int, row: Row) -> RankEntry:
         def read(column: str, reader: Callable[[str], Value]) -> Value:
@@ -61,7 +67,8 @@ def read_sheet(text: str, path: Path) -> list[RankEntry]:
 
         tier = read("evidence_tier", _tier)
         rate = read("output_tok_s", lambda cell: cells.rate(cell, marks) if cell else None)
-        if rate and (bound := re.match(r"(lower|upper) bound", cells.plain(row["timing_boundary"]))):
+        bound = re.match(r"(lower|upper) bound", cells.plain(row["timing_boundary"]))
+        if rate and bound:
             rate = replace(rate, bound=">" if bound[1] == "lower" else "<")
         label = cells.plain(row["evidence_tier"])
         return RankEntry(
@@ -83,10 +90,10 @@ def read_sheet(text: str, path: Path) -> list[RankEntry]:
 
 def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
     """The first line that names the model's column and another. It also shows the separator."""
-    for number, line in enumerate(text.split("\n", _MAX_LINES_ABOVE)[:_MAX_LINES_ABOVE], 1):
-        for separator in ",;\t|":
+    for number, line in enumerate(text.split("\n", MAX_LINES_ABOVE)[:MAX_LINES_ABOVE], 1):
+        for separator in SEPARATORS:
             header = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
-            known = [column for name in header if (column := _column(name))]
+            known = list(filter(None, _columns(header)))
             if "model" in known and len(known) > 1:
                 if twice := [column for column in known if known.count(column) > 1]:
                     raise UnmaskError(f"Line {number} of {path} has two columns for {twice[0]}; keep one.")
@@ -97,16 +104,18 @@ def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
 
 
 def _rows(text: str, separator: str, header_line: int, header: list[str], path: Path) -> Iterator[tuple[int, Row]]:
-    columns, body = [_column(name) for name in header], text.split("\n", header_line)[header_line:]
+    columns = _columns(header)
+    body = text.split("\n", header_line)[header_line:]
     # Blanks after a closing quote are harmless, but strict reading, which catches an unclosed quote, would refuse them.
     tidy = re.sub(rf'" +(?=[{re.escape(separator)}\n]|\Z)', '"', "".join(body).rstrip("\x1a"))
     reader = csv.reader(io.StringIO(tidy), delimiter=separator, skipinitialspace=True, strict=True)
-    line, width = header_line + 1, None
+    line = header_line + 1
+    width = None
     try:
         for record in reader:
             own = [" ".join(cell.split()) for cell in record]
             is_note = len(own) == 1 or (own and _COMMENT.match(own[0]))
-            if any(own) and not is_note and [_column(cell) for cell in own[: len(header)]] != columns:
+            if any(own) and not is_note and _columns(own[: len(header)]) != columns:
                 width = width or len(own)  # a stray separator may end every row, but not only some
                 if any(own[len(header) :]) or len(own) > max(width, len(header)):
                     remedy = f"put quotes around any cell that holds {separator!r}"
@@ -120,12 +129,18 @@ def _rows(text: str, separator: str, header_line: int, header: list[str], path: 
                     yield line, row
             line = header_line + reader.line_num + 1
     except csv.Error as error:
-        raise UnmaskError(f"Line {line} of {path} has a stray quote or a huge cell ({error}); correct it.") from None
+        raise UnmaskError(f"Line {line} of {path} has a stray quote or a huge cell ({error}).") from None
 
 
-def _column(heading: str) -> str | None:
+def _columns(header: list[str]) -> list[str | None]:
+    exact = [_column(heading, _HEADINGS) for heading in header]
+    loose = {column: pattern for column, pattern in _LOOSE_HEADINGS.items() if column not in exact}
+    return [column or _column(heading, loose) for column, heading in zip(exact, header, strict=True)]
+
+
+def _column(heading: str, patterns: dict[str, str]) -> str | None:
     letters = _letters(heading)
-    return next((column for column, pattern in _HEADINGS.items() if re.fullmatch(pattern, letters)), None)
+    return next((column for column, pattern in patterns.items() if re.fullmatch(pattern, letters)), None)
 
 
 def _letters(heading: str) -> str:
