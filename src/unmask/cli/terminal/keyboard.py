@@ -12,7 +12,7 @@ _HISTORY_FILE = "chat-history-1"
 
 class Keyboard:
     def __init__(self) -> None:
-        self._session: PromptSession[str] = PromptSession([("bold", "> ")], history=_history())
+        self._session: PromptSession[str] = PromptSession([("bold", "> ")], history=open_history())
 
     def read(self, begun: str) -> str | None:
         """A message, or None at the end of input. Ctrl-C drops the line."""
@@ -25,7 +25,7 @@ class Keyboard:
                 return None
 
 
-def _history() -> History:
+def open_history() -> History:
     with contextlib.suppress(OSError):
         path = system.home() / _HISTORY_FILE
         path.parent.mkdir(parents=True, exist_ok=True)
