@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Scope
 from unmask.errors import RequestError, UnmaskError
 
 CLIENT = "unmask.client"  # in a request's scope
+KEY_HEADERS = ("authorization", "x-api-key")
 
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+?)\.?)(?::\d*)?", re.ASCII)
 _MAX_HOST_CHARACTERS = 300

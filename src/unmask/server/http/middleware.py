@@ -16,6 +16,7 @@ from unmask.errors import UnavailableError
 from unmask.server.http import errors, metrics
 from unmask.server.http.auth import CLIENT, Auth
 from unmask.server.http.limits import Limits
+from unmask.server.http.preparation import returning_memory
 from unmask.server.http.request_log import HUNG_UP, LogEntry, report_of
 from unmask.server.playground import is_playground
 from unmask.server.protocols.wire import event
@@ -73,7 +74,8 @@ class Middleware:
         # Only a POST to the API takes a place, so a full server still shows its health, its models and its page.
         takes_place = guarded and request.method == "POST"
         async with self._limits.body(request) if takes_place else contextlib.nullcontext(b"") as body:
-            await self._service.answer(scope, body, request.receive, send)
+            with returning_memory(len(body)):
+                await self._service.answer(scope, body, request.receive, send)
 
 
 class _Connection:

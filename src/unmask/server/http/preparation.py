@@ -1,22 +1,27 @@
 """Parsing, tokenising, compiling and merging: off the event loop, and never in the way of a smaller request."""
 
 import asyncio
+import contextlib
 import math
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
+from unmask import system
 from unmask.cancellation import run_cancellable
 
 Result = TypeVar("Result")
 
+_SMALL_BYTES = 32 << 10
+_UNWINDING_S = 1  # for a request's cancelled tasks to let go of what they hold
+
 # By the most bytes of a body. Work takes many times a body's size in memory, so the largest go one at a time.
 _POOLS = {
-    32 << 10: ThreadPoolExecutor(4, "unmask-small"),
+    _SMALL_BYTES: ThreadPoolExecutor(4, "unmask-small"),
     512 << 10: ThreadPoolExecutor(2, "unmask-medium"),
     math.inf: ThreadPoolExecutor(1, "unmask-large"),
 }
@@ -30,12 +35,21 @@ async def prepare(request: Request, work: Callable[[], Result]) -> Result:
 
 async def off_loop(work: Callable[[], Result], size: int) -> Result:
     """For a body of `size` bytes. Once this is cancelled, work never starts, or ends at its next `check_cancelled`."""
-    pool = next(pool for max_size, pool in _POOLS.items() if size <= max_size)
     cancelled = threading.Event()
     try:
-        return await asyncio.get_running_loop().run_in_executor(pool, run_cancellable, work, cancelled)
+        return await asyncio.get_running_loop().run_in_executor(_pool_for(size), run_cancellable, work, cancelled)
     finally:
         cancelled.set()
+
+
+@contextlib.contextmanager
+def returning_memory(size: int) -> Iterator[None]:
+    """Around a request with a body of `size` bytes. The allocator would keep a large one's memory for good."""
+    try:
+        yield
+    finally:
+        if size > _SMALL_BYTES:
+            asyncio.get_running_loop().call_later(_UNWINDING_S, _pool_for(size).submit, system.release_freed_memory)
 
 
 async def unless_hung_up(receive: Receive, work: Coroutine[Any, Any, Result]) -> Result:
@@ -51,6 +65,10 @@ async def unless_hung_up(receive: Receive, work: Coroutine[Any, Any, Result]) ->
         working.cancel()
         watching.cancel()
         del working  # it holds any error, whose traceback holds this frame: a cycle that would keep the body alive
+
+
+def _pool_for(size: int) -> ThreadPoolExecutor:
+    return next(pool for max_size, pool in _POOLS.items() if size <= max_size)
 
 
 async def _hang_up(receive: Receive) -> None:

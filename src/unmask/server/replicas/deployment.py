@@ -21,9 +21,9 @@ from unmask.engine import Load
 from unmask.errors import RequestError, UnavailableError, UnmaskError
 from unmask.frontend.runtime import Options, Runtime
 from unmask.server.app import LocalService
-from unmask.server.http.auth import CLIENT
+from unmask.server.http.auth import CLIENT, KEY_HEADERS
 from unmask.server.http.bodies import json_object
-from unmask.server.http.preparation import off_loop, unless_hung_up
+from unmask.server.http.preparation import off_loop, returning_memory, unless_hung_up
 from unmask.server.http.request_log import Report, report_of
 from unmask.server.replicas import cluster
 
@@ -32,7 +32,7 @@ _CROWD = 4  # past this many requests in hand with one prefix, an idle replica i
 _ASSIGNMENT_S = 20
 _ATTEMPTS = 3
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
-_CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "query_string", "headers", CLIENT)
+_CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "query_string", CLIENT)
 
 
 class Replica:
@@ -63,12 +63,16 @@ class Replica:
             await hung_up.wait()
             return {"type": "http.disconnect"}
 
+        async def answer_locally() -> None:
+            with returning_memory(len(body)):
+                await self._local.answer(scope, body, receive, messages.put)
+
         def ended(task: asyncio.Task[None]) -> None:
             self._answering.discard(task)
             messages.put_nowait(None)
 
         yield None, report_of(scope)
-        task = asyncio.create_task(self._local.answer(scope, body, receive, messages.put))
+        task = asyncio.create_task(answer_locally())
         self._answering.add(task)
         task.add_done_callback(ended)
         try:
@@ -111,7 +115,7 @@ class Replicas:
         handle: Any = self._handle.options(method_name="answer", stream=True, session_id=session)
         heard = False
         for _ in range(_ATTEMPTS):
-            response = handle.remote({name: scope[name] for name in _CARRIED}, body)
+            response = handle.remote(carried(scope), body)
             try:
                 async with asyncio.timeout(_ASSIGNMENT_S):
                     await anext(response)
@@ -128,6 +132,12 @@ class Replicas:
             finally:
                 response.cancel()
         raise UnavailableError("The replica stopped before it finished; send the request again.")
+
+
+def carried(scope: Scope) -> Scope:
+    """What a replica is told of a request. The key has been checked, and goes to no other machine."""
+    headers = [(name, value) for name, value in scope["headers"] if name.decode("latin-1") not in KEY_HEADERS]
+    return {name: scope[name] for name in _CARRIED} | {"headers": headers}
 
 
 def prefix_of(body: bytes) -> str:
@@ -155,8 +165,8 @@ def deployed(source: str, options: Options, count: int, max_requests: int) -> It
         Replica,
         num_replicas=count,
         ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
-        max_ongoing_requests=max_requests
-        + 64,  # the middleware does the refusing, and a GET must not wait behind answers
+        # The middleware does the refusing, and a GET must not wait behind answers.
+        max_ongoing_requests=max_requests + 64,
         max_constructor_retry_count=1,
         health_check_period_s=2,
         graceful_shutdown_wait_loop_s=0.1,  # the middleware has drained by then
