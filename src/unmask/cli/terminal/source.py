@@ -21,7 +21,7 @@ MaxTokensOption = Annotated[int | None, Option(help="Until the answer ends if le
 TemperatureOption = Annotated[float | None, Option(help="0 is greedy.  [default: the model's own, or 0.75]")]
 EffortOption = Annotated[Effort | None, Option(help="How long the model thinks before it answers.")]
 UrlOption = Annotated[str | None, Option("--url", metavar="URL", help="Ask a running server, and load nothing.")]
-KeyOption = Annotated[str | None, Option(metavar="KEY", envvar="UNMASK_API_KEY", help="For --url.")]
+KeyOption = Annotated[str | None, Option(metavar="KEY", help="For --url.  [default: UNMASK_API_KEY, on this machine]")]
 
 
 @dataclass(frozen=True)
