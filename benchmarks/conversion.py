@@ -170,7 +170,7 @@ def main() -> None:
     compare(Settings().temperature)
     baseline(Settings().temperature, PRESETS["converted"].top_p)
     for threshold in given.thresholds:
-        compare(0, threshold=threshold, score=PRESETS["converted"].score)
+        compare(0, threshold=threshold)
 
 
 if __name__ == "__main__":

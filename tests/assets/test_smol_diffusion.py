@@ -40,9 +40,14 @@ def test_it_fills_blanks_from_what_follows_them(model):
 
 @pytest.mark.parametrize(
     ("asked", "effort", "places"),
-    [(None, None, [0, 2]), (None, "high", [0]), ({"threshold": 0.8}, None, [2]), ({"threshold": 1}, None, [2])],
+    [
+        (None, None, [0, 2]),
+        (None, "high", [0]),
+        ({"threshold": 0.6}, None, [0, 2]),
+        ({"threshold": 0.8, "score": "confidence"}, None, [2]),
+    ],
 )
-def test_its_preset_also_commits_the_leftmost_place_and_a_given_threshold_does_not(asked, effort, places, model):
+def test_it_also_commits_the_leftmost_place_at_any_threshold(asked, effort, places, model):
     samples = {place: SampledToken(9, logprob, 0) for place, logprob in enumerate([-2, -1, -0.1])}
     parts = parts_for(model._runtime.backend.architecture, asked, effort)
     assert committed(parts, samples, count=1, luck=int) == places

@@ -107,7 +107,7 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
         raise refusal(rules[1], f"is another commit rule than {rules[0]}; give only one of them")
     if effort and not rules:
         given["threshold"] = _THRESHOLD_AT_EFFORT[effort]
-    if "threshold" in rules or ("threshold" in given and preset.threshold is None):
+    if "threshold" in given and preset.threshold is None:
         preset = replace(preset, score="confidence")
     elif rules:
         preset = replace(preset, threshold=None)
