@@ -1,9 +1,11 @@
 """Prometheus metrics. Those that mean the same as vLLM's have its names, so that its dashboards work."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
 
 from unmask.engine import Load
 from unmask.server.http.request_log import Answered
@@ -32,11 +34,18 @@ def _first_token_s(answer: Answered) -> float:
     return (answer.timings.queue_ms + answer.timings.prompt_ms) / 1000
 
 
-_OF_ANSWERS: dict[str, tuple[str, Sequence[float], Callable[[Answered], float]]] = {
+def _token_s(answer: Answered) -> float | None:
+    """The first token comes with the prompt."""
+    later_tokens = answer.usage.completion_tokens - 1
+    return answer.timings.decode_ms / 1000 / later_tokens if later_tokens > 0 else None
+
+
+_OF_ANSWERS: dict[str, tuple[str, Sequence[float], Callable[[Answered], float | None]]] = {
     "vllm:request_queue_time_seconds": ("Time waiting", _SECONDS, lambda a: a.timings.queue_ms / 1000),
     "vllm:request_prefill_time_seconds": ("Time reading the prompt", _SECONDS, lambda a: a.timings.prompt_ms / 1000),
     "vllm:request_decode_time_seconds": ("Time writing", _SECONDS, lambda a: a.timings.decode_ms / 1000),
     "vllm:time_to_first_token_seconds": ("Time waiting and reading", _SECONDS, _first_token_s),
+    "vllm:request_time_per_output_token_seconds": ("Time writing, for each token", _SECONDS, _token_s),
     "vllm:request_prompt_tokens": ("Tokens in the prompt", _TOKENS, lambda a: a.usage.prompt_tokens),
     "vllm:request_generation_tokens": ("Tokens in the answer", _TOKENS, lambda a: a.usage.completion_tokens),
     "unmask:request_tokens_per_pass": ("Tokens settled by a pass", _PER_PASS, lambda a: a.tokens_per_pass),
@@ -67,8 +76,9 @@ class Metrics:
             if answer.finish_reason != "cancelled":
                 self._finished.labels(self._model, answer.finish_reason.replace("tool_calls", "stop")).inc()
                 self._latency.observe(seconds)
-                for histogram, value in self._histograms:
-                    histogram.observe(value(answer))
+                for histogram, measure in self._histograms:
+                    if (value := measure(answer)) is not None:
+                        histogram.observe(value)
 
     def render(self, loads: Mapping[str, Load]) -> bytes:
         """`loads` has each engine's, by its name."""
@@ -81,3 +91,17 @@ class Metrics:
             for engine, load in self._loads.items():
                 family.add_metric([self._model, engine], getattr(load, field))
             yield family
+        yield self._token_gaps()
+
+    def _token_gaps(self) -> Metric:
+        """As in vLLM, tokens that settle together make one gap."""
+        meaning = "Time between an answer's outputs"
+        family = HistogramMetricFamily("vllm:inter_token_latency_seconds", meaning, labels=["model_name", "engine"])
+        for engine, load in self._loads.items():
+            gaps = [(milliseconds / 1000, count) for milliseconds, count in load.token_gaps.items()]
+            buckets = [
+                (floatToGoString(bound), sum(count for gap, count in gaps if gap <= bound))
+                for bound in (*_SECONDS, math.inf)
+            ]
+            family.add_metric([self._model, engine], buckets, sum(gap * count for gap, count in gaps))
+        return family
