@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -13,6 +14,7 @@ import unmask
 from tests.support import tiny
 from tests.support.operating import ASK, CHAT, connected, eventually, head, metric, samples
 from tests.support.servers import UNMASK, serving
+from unmask.server.replicas import cluster
 
 pytest.importorskip("ray.serve")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it finds Ray's processes by their titles")
@@ -63,6 +65,27 @@ def test_the_routes_are_the_same(server, folder):
     assert http.post(CHAT, json=ASK | {"top_p": 2}).json()["error"]["param"] == "top_p"
     assert http.post(CHAT, json=ASK, headers={"authorization": "Bearer other"}).status_code == 401
     assert metric(http, "vllm:request_generation_tokens_sum") == 40
+
+
+@pytest.mark.parametrize(
+    ("nodes", "count", "threads", "wanted"),
+    [
+        ([{"CPU": 8}], 1, 1, (1, 0, 1)),
+        ([{"CPU": 8}], 4, None, (2, 0, 1 / 4)),
+        ([{"CPU": 8}, {"CPU": 8}], 2, None, (8, 0, 1)),
+        ([{"CPU": 8, "GPU": 2}, {"CPU": 64}], 2, None, (4, 1, 1 / 2)),
+    ],
+)
+def test_replicas_on_one_machine_share_its_memory(nodes, count, threads, wanted, monkeypatch):
+    monkeypatch.setattr("ray.nodes", lambda: [{"Alive": True, "Resources": node} for node in nodes])
+    assert cluster.share(count, threads, use_gpus=True) == wanted
+
+
+def test_a_replica_is_not_told_the_key():
+    from unmask.server.replicas.deployment import carried
+
+    scope = defaultdict(str, headers=[(b"authorization", b"Bearer k"), (b"x-api-key", b"k"), (b"accept", b"*/*")])
+    assert carried(scope)["headers"] == [(b"accept", b"*/*")]
 
 
 def test_ray_stays_on_loopback(server):

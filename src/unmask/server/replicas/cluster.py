@@ -7,6 +7,7 @@ import os
 import secrets
 import signal
 from collections.abc import Iterator
+from typing import NamedTuple
 from unittest import mock
 
 from unmask import system
@@ -67,20 +68,28 @@ def keep_replica_private() -> None:
         mock.patch(name, lambda server, _: listen(server, f"{own}:0")).start()
 
 
-def share(replicas: int, threads: int | None, use_gpus: bool) -> tuple[int, int]:
-    """The CPUs and GPUs of each replica. Without `threads`, it has as many CPUs as leave room for all."""
+class Share(NamedTuple):
+    """What one replica has."""
+
+    cpus: int
+    gpus: int
+    cache: float  # of its machine's memory for KV cache, if that machine is as full of replicas as any can be
+
+
+def share(replicas: int, threads: int | None, use_gpus: bool) -> Share:
+    """Without `threads`, each has as many CPUs as leave room for all."""
     import ray
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     gpus = int(use_gpus and any("GPU" in node for node in nodes))
 
-    def places(cpus: int) -> float:
-        return sum(min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if gpus else replicas) for node in nodes)
+    def places(cpus: int) -> list[float]:
+        return [min(node.get("CPU", 0) // cpus, node.get("GPU", 0) if gpus else replicas, replicas) for node in nodes]
 
     choices = [threads] if threads else range(int(max(node.get("CPU", 0) for node in nodes)), 0, -1)
     for cpus in choices:
-        if places(cpus) >= replicas:
-            return cpus, gpus
+        if sum(places(cpus)) >= replicas:
+            return Share(cpus, gpus, 1 / max(places(cpus)))
     raise UnmaskError(
         f"Ray has no room for that many replicas{', each with a GPU' * gpus}; lower --replicas or --threads."
     )

@@ -38,9 +38,9 @@ _CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "que
 class Replica:
     """Runs in a process of Ray's."""
 
-    def __init__(self, source: str, options: Options) -> None:
+    def __init__(self, source: str, options: Options, cache_share: float) -> None:
         cluster.keep_replica_private()
-        self._runtime = Runtime(source, options)
+        self._runtime = Runtime(source, options, cache_share)
         self._local = LocalService(self._runtime)
         self._answering: set[asyncio.Task[None]] = set()
 
@@ -160,11 +160,11 @@ def prefix_of(body: bytes) -> str:
 def deployed(source: str, options: Options, count: int, max_requests: int) -> Iterator[Replicas]:
     """Within `cluster.joined`. It leaves a shared cluster as it found it, but for Serve's controller."""
     threads = options.threads if "threads" in options.model_fields_set else None
-    cpus, gpus = cluster.share(count, threads, use_gpus=options.backend != "native" and options.device != "cpu")
+    share = cluster.share(count, threads, use_gpus=options.backend != "native" and options.device != "cpu")
     deployment = serve.deployment(
         Replica,
         num_replicas=count,
-        ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
+        ray_actor_options={"num_cpus": share.cpus, "num_gpus": share.gpus},
         # The middleware does the refusing, and a GET must not wait behind answers.
         max_ongoing_requests=max_requests + 64,
         max_constructor_retry_count=1,
@@ -178,13 +178,13 @@ def deployed(source: str, options: Options, count: int, max_requests: int) -> It
     )
     denoiser = options.denoiser and _absolute(options.denoiser)
     draft_model = options.draft_model and _absolute(options.draft_model)
-    options = options.model_copy(update={"threads": cpus, "denoiser": denoiser, "draft_model": draft_model})
+    options = options.model_copy(update={"threads": share.cpus, "denoiser": denoiser, "draft_model": draft_model})
     name = f"unmask-{uuid.uuid4().hex[:8]}"
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     try:
         try:
-            handle = serve.run(deployment.bind(_absolute(source), options), name=name, route_prefix=None)
+            handle = serve.run(deployment.bind(_absolute(source), options, share.cache), name=name, route_prefix=None)
         except RuntimeError as error:
             traceback = serve.status().applications[name].deployments["Replica"].message
             own = re.findall(r"^unmask\.errors\.\w+: (.+)", traceback, re.MULTILINE)
