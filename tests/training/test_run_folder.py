@@ -42,6 +42,12 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.parametrize("words", [1, 300])
+def test_a_run_says_if_it_cuts_a_text(words, train, capsys):
+    train(" ".join(["rivers"] * words))
+    assert ("and so cut: 8 of" in capsys.readouterr().err) == (words == 300)
+
+
 def test_the_users_files_in_the_runs_folder_survive(train, tmp_path):
     own = {f"unfinished/{name}": b"mine" for name in ("notes.txt", "text/notes.txt", "text/a.safetensors", "old/lock")}
     for name, content in own.items():

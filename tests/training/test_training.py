@@ -250,7 +250,7 @@ def test_a_users_answer_is_kept_with_what_the_model_would_have_said(open_runtime
     runtime = open_runtime(denoiser="none")
     (tmp_path / "chats.jsonl").write_text(CHATS, "utf-8")
     questions = Questions(runtime, read_conversations(tmp_path / "chats.jsonl"))
-    asked = [questions.for_training(number) for number in range(questions.supply)]
+    asked = [questions.for_training(number, 256) for number in range(questions.supply)]
     answers = list(Writer(runtime, (), 128, on_gpu=False).answers(iter(asked)))
     assert len(answers) == 3
     for answer in answers:

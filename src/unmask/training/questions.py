@@ -44,6 +44,7 @@ class Questions:
         self._prompts = prompts
         self._held_out = min(_HELD_OUT, max(1, len(prompts) // 10)) if prompts else _HELD_OUT
         self._invented = functools.lru_cache(maxsize=2)(self._invent)
+        self.shortened: set[int] = set()  # the indices of those that have been read only in part
         self.supply = len(prompts) - self._held_out if prompts and isinstance(prompts[0], Turn) else math.inf
 
     @property
@@ -63,31 +64,41 @@ class Questions:
     def held_out(self) -> range:
         return range(self._held_out)
 
-    def for_training(self, number: int) -> Question:
+    def for_training(self, number: int, answer_tokens: int) -> Question:
         """Half are answered greedily, but only once: a second time the answer would be the same."""
         index = self._index_of(number)
         prompt = self.encoded(index)
         text = self._text(index)
         if isinstance(text, Turn):
-            return Question(prompt, answer=self._answer(text))
+            answer = self._answer(text)
+            if len(answer) > answer_tokens:
+                self.shortened.add(index)
+            return Question(prompt, answer=answer)
         is_repeat = index != self._held_out + number
         return Question(prompt, Sampling(_TEMPERATURE if is_repeat or number % 2 == 0 else 0, seed=number + 1))
 
     def encoded(self, index: int) -> list[int]:
         tokenizer = self._runtime.tokenizer
-        room = self._runtime.context // 2
         text = self._text(index)
         if isinstance(text, Turn):
             try:
-                return tokenizer.encode_chat(text.context)[-room:]
+                return self._fitted(tokenizer.encode_chat(text.context), index)
             except RequestError as error:
                 raise UnmaskError(f"{text.place}: {error}") from error
         own = tokenizer.encode(text[: 16 * _MAX_TOKENS], add_special_tokens=False)
         if len(own) > _MAX_TOKENS:
+            self.shortened.add(index)
             text = tokenizer.decode(own[:_MAX_TOKENS])
         if tokenizer.template.exists:
-            return tokenizer.encode_chat([{"role": "user", "content": text}])[-room:]
-        return tokenizer.encode(text)[-room:]
+            return self._fitted(tokenizer.encode_chat([{"role": "user", "content": text}]), index)
+        return self._fitted(tokenizer.encode(text), index)
+
+    def _fitted(self, prompt: list[int], index: int) -> list[int]:
+        """Half of the context is the answer's."""
+        room = self._runtime.context // 2
+        if len(prompt) > room:
+            self.shortened.add(index)
+        return prompt[-room:]
 
     def _index_of(self, number: int) -> int:
         return self._held_out + (number % (len(self._prompts) - self._held_out) if self._prompts else number)

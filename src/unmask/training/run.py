@@ -151,7 +151,7 @@ class Run:
             nonlocal used
             for number in itertools.takewhile(wanted, itertools.count(used + team.rank, team.size)):
                 used = number + 1
-                yield self._questions.for_training(first + number)
+                yield self._questions.for_training(first + number, objective.answer_tokens)
 
         def show() -> None:
             self._display.show("Writing", time.monotonic() - began, f"{used:,} prompts")
@@ -163,6 +163,8 @@ class Run:
             corpus.append(shard, used, (time.monotonic() - saved_at) / team.size)
             saved_at = time.monotonic()
             show()
+        if shortened := len(self._questions.shortened):
+            self._display.say(f"Too long for training to read whole, and so cut: {shortened:,} of the texts")
 
     def _train(self, corpus: Corpus) -> tuple[Learner, Leg]:
         whole = self._budget
