@@ -1,55 +1,72 @@
-"""What ten times the prompt, the messages, the schema or the answer costs in processor time and memory."""
+"""What a request of ten times the usual size costs in processor time and memory, under a cap on both."""
 
 import argparse
 import json
+import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
+import psutil
+
+from benchmarks.costly import CHAT, COSTLY, HI, Body, Costly
 from tests.support.servers import UNMASK, Server, serving
-from unmask.loading.download import SMALL_MODEL
+
+_SPARE_BYTES = 1 << 30
+_SPARE_SECONDS = 300
 
 
-def _said(*texts: str) -> list[dict[str, str]]:
-    return [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
+def _said(*texts: str) -> Body:
+    messages = [{"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(texts)]
+    return {"messages": messages, "max_tokens": 1}
 
 
-def _schema(fields: int) -> dict[str, Any]:
+def _schema(fields: int) -> Body:
     properties = {f"field_{index}": {"type": "string", "maxLength": 20 + index % 50} for index in range(fields)}
-    return {"json": {"type": "object", "properties": properties, "additionalProperties": False}}
+    return _said("Describe a jar.") | {"structured_outputs": {"json": {"type": "object", "properties": properties}}}
 
 
-# A request of the usual size, or of a multiple of it.
-SHAPES: dict[str, Callable[[int], dict[str, Any]]] = {
-    "prompt": lambda times: {"messages": _said(" ".join(f"Shelf {n} holds jars." for n in range(30 * times)))},
-    "messages": lambda times: {"messages": _said(*(f"Turn {n}." for n in range(20 * times + 1)))},
-    "schema": lambda times: {"structured_outputs": _schema(20 * times)},
-    "answer": lambda times: {"max_tokens": 100 * times, "ignore_eos": True, "decoding": "plain"},
+SHAPES = COSTLY | {
+    "prompt": Costly(CHAT, lambda times: _said(" ".join(f"Shelf {n} holds jars." for n in range(30 * times)))),
+    "messages": Costly(CHAT, lambda times: _said(*(f"Turn {n}." for n in range(20 * times + 1)))),
+    "schema": Costly(CHAT, lambda times: _schema(20 * times)),
 }
 
 
-def cost(server: Server, body: dict[str, Any]) -> dict[str, float]:
+def cap(process: psutil.Process) -> None:
+    if sys.platform == "linux":
+        process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + _SPARE_BYTES, -1))
+        process.rlimit(psutil.RLIMIT_CPU, (int(sum(process.cpu_times()[:2])) + _SPARE_SECONDS, -1))
+
+
+def cost(server: Server, route: str, body: Body) -> dict[str, float]:
     def used() -> tuple[float, int]:
         return sum(server.process.cpu_times()[:2]), server.process.memory_info().rss
 
     began, before = used()
+    peak = before
     with ThreadPoolExecutor(1) as thread:
-        body = {"messages": _said("Describe a jar."), "max_tokens": 1} | body
-        asking, peak = thread.submit(server.post, "/v1/chat/completions", **body), before
+        asking = thread.submit(server.client.post, route, json={"temperature": 0} | body)
         while not asking.done():
             time.sleep(0.02)
             peak = max(peak, used()[1])
-    tokens = asking.result().body["usage"]["total_tokens"]
-    return {"tokens": tokens, "processor (s)": round(used()[0] - began, 2), "memory (MB)": round((peak - before) / 1e6)}
+    return {
+        "status": asking.result().status_code,
+        "processor (s)": round(used()[0] - began, 2),
+        "memory (MB)": round((peak - before) / 1e6),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks growth", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SHAPES, default=SHAPES)
+    for name in parser.parse_args().only:
+        route, body, _, model = SHAPES[name]
+        # One thread, which never spins, so that processor time is the work done. A fresh server, so that peaks show.
+        with serving(*UNMASK, "--model", model, "--threads", "1", "--prefix-cache-mb", "0") as server:
+            server.post(CHAT, **HI, structured_outputs={"json_object": True})
+            cap(server.process)
+            print(json.dumps({name: {f"{times}x": cost(server, route, body(times)) for times in (1, 10)}}), flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.growth", description=__doc__)
-    parser.add_argument("--model", default=SMALL_MODEL)
-    args = parser.parse_args()
-    # One thread, which never spins, so that processor time is the work done. A fresh server, so that peaks show.
-    for name, shape in SHAPES.items():
-        with serving(*UNMASK, "--model", args.model, "--threads", "1", "--prefix-cache-mb", "0") as started:
-            cost(started, {"structured_outputs": _schema(1), "max_tokens": 4})
-            print(json.dumps({name: {f"{times}x": cost(started, shape(times)) for times in (1, 10)}}), flush=True)
+    main()
