@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -43,6 +44,13 @@ def converted(parent):
     """Moved as the docs say: with its parent's files copied into its folder."""
     folder = shutil.copytree(parent, parent.with_name("converted"))
     return shutil.copytree(STORED / "converted", folder, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="module")
+def model(parent):
+    options = {"variant": None, "decoding": "auto", "denoiser": "none", "weights": "int8", "context": 4096}
+    with unmask.load(str(parent), backend="native", device="cpu", threads=1, prefix_cache_mb=0, **options) as model:
+        yield model
 
 
 @pytest.fixture(scope="module")
@@ -119,12 +127,6 @@ class TestStoredFiles:
 
 
 class TestDocumentedPython:
-    @pytest.fixture(scope="class")
-    def model(self, parent):
-        options = {"variant": None, "decoding": "auto", "denoiser": "none", "weights": "int8", "context": 4096}
-        with unmask.load(str(parent), backend="native", device="cpu", threads=1, prefix_cache_mb=0, **options) as model:
-            yield model
-
     def test_a_reply(self, model):
         assert (model.name, model.decoding, model.context) == ("parent", "verified", 4096)
         reply = model.chat(MESSAGES, max_tokens=3, ignore_eos=True, n=2, logprobs=True, top_logprobs=2)
@@ -173,6 +175,22 @@ class TestDocumentedPython:
         assert (refusal.value.param, refusal.value.code) == ("prompt", "context_length_exceeded")
 
 
+@pytest.mark.parametrize(
+    ("family", "diffusion"),
+    [
+        ("llada", {"block_length": 4, "canvas_length": 8, "threshold": 0.9, "cache": "dual", "score": "margin"}),
+        ("dream", {"steps_per_block": 3, "schedule": "floored", "cache": "prefix", "score": "random"}),
+        ("sdar", {"sub_block_length": 2, "grid": "prompt_end", "entropy_bound": 0.1, "cache": "exact"}),
+        ("llada2-moe", {"editing_threshold": 0.9, "editing_steps": 2, "cache": "none", "score": "leftmost"}),
+    ],
+)
+def test_the_documented_diffusion_settings(family, diffusion):
+    variant = "2.1" if family == "llada2-moe" else None
+    with unmask.load(golden.FOLDER / family, variant=variant, backend="native", threads=1) as model:
+        reply = model.complete([40, 41], diffusion=diffusion, max_tokens=4, ignore_eos=True)
+    assert (len(reply.token_ids), reply.warning) == (4, None)
+
+
 class TestDocumentedRoutes:
     @pytest.fixture
     def post(self, server):
@@ -184,6 +202,24 @@ class TestDocumentedRoutes:
         for route in ("models", "chat/completions/models", "fim/completions/models", "edit/completions/models"):
             [listed] = server.get(f"/v1/{route}").json()["data"]
             assert not lacking(listed, "id decoding decodings supported_endpoints")
+
+    def test_the_metrics_keep_their_names(self, server, post):
+        post("/v1/completions", prompt="a", max_tokens=2)
+        names = """num_requests_running num_requests_waiting kv_cache_usage_perc prompt_tokens_total
+            generation_tokens_total prefix_cache_queries_total prefix_cache_hits_total num_preemptions_total
+            time_to_first_token_seconds e2e_request_latency_seconds request_queue_time_seconds
+            request_prefill_time_seconds request_decode_time_seconds request_prompt_tokens request_generation_tokens
+            request_success_total"""
+        own = "request_tokens_per_pass forward_passes_total http_requests_total"
+        wanted = {f"vllm:{name}" for name in names.split()} | {f"unmask:{name}" for name in own.split()}
+        assert wanted <= set(re.findall(r"^# TYPE (\S+)", server.get("/metrics").text, re.MULTILINE))
+
+    @pytest.mark.parametrize("effort", ["none", "instant", "minimal", "low", "medium", "high", "xhigh", "max"])
+    def test_each_reasoning_effort(self, effort, post):
+        mercurys = {"realtime": True, "reasoning_summary_wait": True}
+        reply = post("/v1/chat/completions", messages=MESSAGES, reasoning_effort=effort, max_tokens=200, **mercurys)
+        thought = reply["usage"]["completion_tokens_details"]["reasoning_tokens"]
+        assert bool(thought) == (effort not in ("none", "instant"))
 
     def test_chat_applies_every_setting(self, post):
         length = {"max_completion_tokens": 3, "n": 2, "stop": ["\n\n"], "ignore_eos": True}
@@ -211,12 +247,22 @@ class TestDocumentedRoutes:
             {"structured_outputs": {"choice": ["7"]}},
             {"structured_outputs": {"grammar": 'root ::= "7"'}},
             {"guided_json": {"const": 7}},
+            {"guided_regex": "7"},
+            {"guided_choice": ["7"]},
+            {"guided_grammar": 'start: "7"'},
         ],
         ids=str,
     )
     def test_structured_output(self, format, post):
         reply = post("/v1/chat/completions", model="unmask", messages=MESSAGES, **format)
         assert reply["choices"][0]["message"]["content"] == "7"
+
+    @pytest.mark.parametrize(
+        "format", [{"response_format": {"type": "json_object"}}, {"structured_outputs": {"json_object": True}}], ids=str
+    )
+    def test_any_json_object(self, format, post):
+        reply = post("/v1/chat/completions", messages=MESSAGES, max_tokens=2, **format)
+        assert reply["choices"][0]["message"]["content"].startswith("{")
 
     def test_frames(self, server):
         streaming = {"stream": True, "diffusing": True, "stream_options": {"include_usage": True}}
