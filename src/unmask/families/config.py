@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from pydantic import Field, TypeAdapter, ValidationError
 
 from unmask.errors import UnmaskError
 
@@ -35,23 +37,22 @@ class Config:
         value = self.values.get(self.spellings.get(key, key))
         return default if value is None else value
 
+    def checked(self, key: str, default: Any, kind: Any, expected: str) -> Any:
+        """The value, which must be of a type that pydantic knows. `expected` says the same to the user."""
+        try:
+            return TypeAdapter(kind).validate_python(self.get(key, default), strict=True)
+        except ValidationError:
+            raise self.wrong(key, expected) from None
+
     def size(self, key: str, default: int | None = None, least: int = 1, most: int = _LARGEST_SIZE) -> int:
-        value = self.get(key, default)
-        if type(value) is not int or not least <= value <= most:
-            raise self.wrong(key, f"a whole number from {least} to {most}")
-        return value
+        kind = Annotated[int, Field(ge=least, le=most)]
+        return self.checked(key, default, kind, f"a whole number from {least} to {most}")
 
     def number(self, key: str, default: float | None = None) -> float:
-        value = self.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < _LARGEST_NUMBER:
-            raise self.wrong(key, "a positive number")
-        return float(value)
+        return self.checked(key, default, Annotated[float, Field(gt=0, lt=_LARGEST_NUMBER)], "a positive number")
 
     def section(self, key: str) -> "Config":
-        value = self.get(key, {})
-        if not isinstance(value, dict):
-            raise self.wrong(key, "an object")
-        return Config(value, self.origin)
+        return Config(self.checked(key, {}, dict[str, Any], "an object"), self.origin)
 
     def expect(self, key: str, *implemented: object) -> None:
         """Refuses an option that would change the maths in a way that is not implemented."""
@@ -68,4 +69,4 @@ class Config:
     def wrong(self, key: str, expected: str) -> UnmaskError:
         key = self.spellings.get(key, key)
         found = f"sets {key} to {self.values[key]!r:.80}" if key in self.values else f"has no {key}"
-        return UnmaskError(f"{self.origin} {found}, but it must be {expected}; repair the file.")
+        return UnmaskError(f"{self.origin} {found}, but it must be {expected}.")

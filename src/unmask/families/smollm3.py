@@ -1,6 +1,9 @@
 """SmolLM3: Llama's layers, some of them without a rotary embedding."""
 
 from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from unmask.families import llama
 from unmask.families.architecture import Architecture, LongContext
@@ -30,10 +33,9 @@ def layout(source: ModelFiles) -> Layout:
 def _rotary_layers(config: Config, layers: int) -> list[int]:
     """Despite the key's name, a 1 marks a layer that has a rotary embedding."""
     interval = config.size("no_rope_layer_interval", 4)
-    flags = config.get("no_rope_layers", [int((layer + 1) % interval > 0) for layer in range(layers)])
-    if not isinstance(flags, list) or len(flags) < layers or any(flag not in (0, 1) for flag in flags):
-        raise config.wrong("no_rope_layers", "a 0 or a 1 for each layer")
-    return flags[:layers]
+    usual = [int((layer + 1) % interval > 0) for layer in range(layers)]
+    kind = Annotated[list[Literal[0, 1]], Field(min_length=layers)]
+    return config.checked("no_rope_layers", usual, kind, "a 0 or a 1 for each layer")[:layers]
 
 
 def _long_context(config: Config, usual: Architecture) -> LongContext | None:

@@ -5,9 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError, with_config
 
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture, Diffusion, Shapes
@@ -17,18 +18,20 @@ from unmask.storage import Floats, Table, TensorFile, as_floats, write_tensors
 
 FORMAT_VERSION = "1"
 FILE_NAME = "converted.safetensors"
-MAX_BLOCK, MAX_RANK = 64, 1024
+MAX_BLOCK = 64
+MAX_RANK = 1024
 _FORMAT = "unmask-converted"
 _BUNDLED = Path(__file__).parent.parent / "assets" / "models"
 _REMEDY = "copy it again, or make a new one with `unmask convert`"
 _TABLES = ("embed.weight", "head.weight")
 
 
+@with_config(extra="forbid", strict=True)
 @dataclass(frozen=True)
 class ConversionRecipe:
-    block: int
-    rank: int | None  # None if the layers' weights were trained whole
-    opening: int  # the token before a text that is read as one block
+    block: Annotated[int, Field(ge=2, le=MAX_BLOCK)]
+    rank: PositiveInt | None  # None if the layers' weights were trained whole
+    opening: NonNegativeInt  # the token before a text that is read as one block
 
     def shapes(self, parent: Architecture) -> Shapes:
         """The mask's embedding, and what is added to the parent's tensors: whole, or as outward @ inward."""
@@ -113,7 +116,9 @@ class Converted(Checkpoint):
 
 class _LongerTable(Table):
     def __init__(self, table: Table, length: int, last: Floats) -> None:
-        self._table, self._length, self._last = table, length, last
+        self._table = table
+        self._length = length
+        self._last = last
 
     def __getitem__(self, rows: Sequence[int]) -> Floats:
         last = np.equal(rows, self._length)
@@ -153,14 +158,15 @@ def _checked(file: TensorFile, parent: Checkpoint) -> tuple[ConversionRecipe, li
         problem = f"{file.path} was made from other weights than those of {parent.name}"
         raise UnmaskError(f"{problem}; use its own parent, {file.metadata.get('parent')}, or convert these.")
     try:
-        recipe = ConversionRecipe(**json.loads(file.metadata["recipe"]))
-        sizes = [(recipe.block, 2, MAX_BLOCK), (recipe.opening, 0, parent.architecture.vocabulary - 1)]
-        if not all(type(size) is int and least <= size <= most for size, least, most in sizes):
-            raise ValueError("a size is out of range")
+        recipe = TypeAdapter(ConversionRecipe).validate_json(file.metadata["recipe"])
+        if recipe.opening >= parent.architecture.vocabulary:
+            raise ValueError("it names a token that its parent lacks")
         wanted = {name: (shape, "F16") for name, shape in recipe.shapes(parent.architecture).items()}
         if {name: (file.shape(name), file.dtype(name)) for name in file} != wanted:
             raise ValueError("its tensors do not fit its recipe")
         return recipe, list(json.loads(file.metadata["legs"]))
+    except ValidationError as error:
+        raise UnmaskError(f"{file.path} is damaged (its recipe is invalid); {_REMEDY}.") from error
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise UnmaskError(f"{file.path} is damaged ({error!s:.100}); {_REMEDY}.") from error
 

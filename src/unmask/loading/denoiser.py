@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError, with_config
 
 from unmask import system
 from unmask.errors import UnmaskError
@@ -28,19 +29,25 @@ GUESSES = 3  # that the refinement head may copy
 LENGTH_CLASS = (0, 1, 2, 3, 4, 5, 5, *[6] * 3, *[7] * 6, *[8] * 17)
 LENGTH_CLASSES = 9
 # The gate chooses between copying each guess, a token of the shortlist, and a token that it cannot name.
-FROM_SHORTLIST, UNNAMED, GATES = GUESSES, GUESSES + 1, GUESSES + 2
+FROM_SHORTLIST = GUESSES
+UNNAMED = GUESSES + 1
+GATES = GUESSES + 2
+
+_Size = Annotated[int, Field(ge=1, le=1 << 16)]
+_Layers = Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, alias="taps")]  # the file format's name for them
 
 
+@with_config(extra="forbid", strict=True)
 @dataclass(frozen=True)
 class DenoiserRecipe:
-    hidden_layers: tuple[int, ...]  # the model's layers that it reads
-    width: int = 384
-    layers: int = 2
-    mlp: int = 768
-    refinements: int = 2
-    refinement_mlp: int = 1024
-    block: int = 6
-    window: int = 384  # how far back it looks: no further than it was trained to
+    hidden_layers: _Layers  # the model's layers that it reads
+    width: _Size = 384
+    layers: _Size = 2
+    mlp: _Size = 768
+    refinements: _Size = 2
+    refinement_mlp: _Size = 1024
+    block: _Size = 6
+    window: _Size = 384  # how far back it looks: no further than it was trained to
 
     @property
     def body(self) -> Architecture:
@@ -52,10 +59,11 @@ class DenoiserRecipe:
 
     def shapes(self, hidden: int) -> Shapes:
         """The tensors of a denoiser for a model that is `hidden` wide. Those named `.weight` are trained by Muon."""
-        width, inputs = self.width, len(self.hidden_layers) + 1
+        width = self.width
+        inputs = len(self.hidden_layers) + 1
         body = {name: shape for name, shape in self.body.shapes().items() if name.startswith("layers.")}
         shapes: Shapes = {
-            # Each tap's and the embedding's channels are centred and scaled on the way in.
+            # Each layer's and the embedding's channels are centred and scaled on the way in.
             "input.mean": (inputs, hidden),
             "input.scale": (inputs, hidden),
             "embed.weight": (width, hidden),
@@ -85,17 +93,11 @@ class DenoiserRecipe:
 
     @classmethod
     def from_json(cls, text: str) -> "DenoiserRecipe":
-        fields = json.loads(text)
-        hidden_layers = tuple(fields.pop("taps"))
-        if not hidden_layers or not all(
-            type(n) is int and 0 < n <= 1 << 16 for n in (*fields.values(), *(t + 1 for t in hidden_layers))
-        ):
-            raise ValueError("a size is out of range")
-        return cls(hidden_layers, **fields)
+        return TypeAdapter(cls).validate_json(text)
 
     def to_json(self) -> str:
-        fields = asdict(self)
-        return json.dumps({"taps": fields.pop("hidden_layers"), **fields})  # the file format's name for them
+        """Training checkpoints compare this very text."""
+        return json.dumps(TypeAdapter(DenoiserRecipe).dump_python(self, by_alias=True))
 
 
 def is_matrix(name: str, shape: tuple[int, ...]) -> bool:
@@ -144,12 +146,15 @@ class DenoiserWeights:
             )
         try:
             return cls._read(file, checkpoint.architecture)
+        except ValidationError as error:
+            raise UnmaskError(f"The denoiser {path} is damaged (its recipe is invalid); {_REMEDY}.") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UnmaskError(f"The denoiser {path} is damaged ({error}); {_REMEDY}.") from error
 
     @classmethod
     def _read(cls, file: TensorFile, model: Architecture) -> "DenoiserWeights":
-        recipe, shortlist = DenoiserRecipe.from_json(file.metadata["recipe"]), file.read("shortlist").astype(np.int32)
+        recipe = DenoiserRecipe.from_json(file.metadata["recipe"])
+        shortlist = file.read("shortlist").astype(np.int32)
         if max(recipe.hidden_layers) >= model.layers or not 0 <= shortlist.min() <= shortlist.max() < model.vocabulary:
             raise ValueError("it names a layer or a token that the model lacks")
         tensors = {}

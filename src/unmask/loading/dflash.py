@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from unmask.errors import UnmaskError
 from unmask.families import qwen3
@@ -34,7 +37,8 @@ class DFlash(StoredTensors):
                 f"{name} is not a denoiser that unmask can run, but {found!s:.80}; "
                 "name a DFlashDraftModel, or one that `unmask train` made."
             )
-        body, target = qwen3.architecture(config), model.architecture
+        body = qwen3.architecture(config)
+        target = model.architecture
         fit = {"hidden_size": target.hidden, "vocab_size": target.vocabulary, "num_target_layers": target.layers}
         for key, wanted in fit.items():
             if config.size(key) != wanted:
@@ -60,12 +64,8 @@ class DFlash(StoredTensors):
 
 def _read_hidden_layers(config: Config, own_layers: int, model_layers: int) -> tuple[int, ...]:
     spread = [round(1 + index * (model_layers - 4) / max(own_layers - 1, 1)) for index in range(own_layers)]
-    hidden_layers = config.get("target_layer_ids", spread if own_layers > 1 else [model_layers // 2])
+    usual = spread if own_layers > 1 else [model_layers // 2]
     # The reference would see the last layer's output normed, unlike any other's. No published denoiser reads it.
-    if not (
-        isinstance(hidden_layers, list)
-        and hidden_layers
-        and all(type(tap) is int and 0 <= tap < model_layers - 1 for tap in hidden_layers)
-    ):
-        raise config.wrong("target_layer_ids", f"a list of layers from 0 to {model_layers - 2}")
-    return tuple(hidden_layers)
+    last = model_layers - 2
+    kind = Annotated[list[Annotated[int, Field(ge=0, le=last)]], Field(min_length=1)]
+    return tuple(config.checked("target_layer_ids", usual, kind, f"a list of layers from 0 to {last}"))

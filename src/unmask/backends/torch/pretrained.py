@@ -20,7 +20,8 @@ def load_pretrained(
     if (kind := getattr(transformers, name, None)) is None:
         raise UnmaskError(f"This version of transformers has no {name}; run `pip install --upgrade transformers`.")
     tensors = {key: value for file in checkpoint.files for key, value in safetensors.torch.load_file(file.path).items()}
-    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    verbosity = transformers.logging.get_verbosity()
+    had_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -36,7 +37,7 @@ def load_pretrained(
         raise
     except Exception as error:  # its checks of a config raise all kinds
         reason = " ".join(str(error).split())[:200]
-        raise UnmaskError(f"{checkpoint.config.origin} cannot be used ({reason}); repair the file.") from error
+        raise UnmaskError(f"{checkpoint.config.origin} cannot be used ({reason}).") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
         if had_bars:
