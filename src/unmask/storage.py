@@ -97,7 +97,9 @@ class Table:
     """A large matrix of which few rows are needed. They are read as they are asked for, so it takes no memory."""
 
     def __init__(self, path: Path, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) -> None:
-        self._dtype, self._offset, (self._rows, self._width) = dtype, offset, shape
+        self._dtype = dtype
+        self._offset = offset
+        self._rows, self._width = shape
         self._file = path.open("rb", buffering=0)
         weakref.finalize(self, self._file.close)
 
@@ -140,7 +142,8 @@ def write_tensors(path: Path, tensors: Tensors, metadata: Mapping[str, str], hea
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
-    target, is_ours = Path(os.path.realpath(path)), path.is_relative_to(system.home())
+    target = Path(os.path.realpath(path))
+    is_ours = path.is_relative_to(system.home())
     partial = target.parent / f"{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
         if path.exists() and not path.is_file():  # a rename would put a file in the place of a pipe or a device

@@ -88,7 +88,8 @@ def release_freed_memory() -> None:
 
 def keep_freed_memory() -> None:
     """Has glibc reuse large freed blocks. Training would otherwise spend its time faulting the same pages in."""
-    trim_threshold, most_mappings = -1, -4
+    trim_threshold = -1
+    most_mappings = -4
     _call_glibc("mallopt", trim_threshold, 2**31 - 1)
     _call_glibc("mallopt", most_mappings, 0)
 

@@ -133,7 +133,8 @@ def _backend_name(architecture: Architecture, name: BackendName, device: str | N
 def _plan(
     architecture: Architecture, name: BackendName, device: str | None, weights: str | None, dflash: DFlash | None
 ) -> _Plan:
-    memory, place = system.memory_bytes(), "this machine"
+    memory = system.memory_bytes()
+    place = "this machine"
     if _backend_name(architecture, name, device, weights) == "native":
         choices = [Footprint.of(architecture, kind, native=True, dflash=dflash) for kind in (weights or "int8", "int4")]
         return _Plan(None, memory, fitting(choices, weights, memory, place))
@@ -142,7 +143,8 @@ def _plan(
     device = device or ("cuda" if cuda.is_available() else "cpu")
     if device.startswith("cuda"):
         with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
-            memory, place = cuda.get_device_properties(device).total_memory, "the GPU"
+            memory = cuda.get_device_properties(device).total_memory
+            place = "the GPU"
     choices = [Footprint.of(architecture, kind, native=False, dflash=dflash) for kind in _WEIGHT_TYPES["torch"]]
     weights = weights or ("float32" if device.startswith("cpu") else "bfloat16")
     return _Plan(device, memory, fitting(choices, weights, memory, place))

@@ -12,7 +12,8 @@ _CANDIDATES = 8  # for each slot
 
 def refined(logits: Floats, guesses: Sequence[Sequence[Guess]]) -> tuple[Floats, list[dict[int, float]]]:
     """`Denoiser.refine` for a slot that is a row of logits. Paths need no memory."""
-    best, odds = np.argpartition(logits, -min(_CANDIDATES, len(logits)))[-_CANDIDATES:], np.exp(logits - logits.max())
+    best = np.argpartition(logits, -min(_CANDIDATES, len(logits)))[-_CANDIDATES:]
+    odds = np.exp(logits - logits.max())
     probabilities = dict(zip(best.tolist(), (odds[best] / odds.sum()).tolist(), strict=True))
     return np.empty((len(guesses), 0), np.float32), blended(probabilities, guesses)
 

@@ -28,7 +28,8 @@ class Footprint:
         # Only the torch backend holds the embedding table. The models that transformers runs share it with the head.
         table = 0 if architecture.transformers_class else architecture.vocabulary * architecture.hidden
         size = packed_bytes(architecture, weights) if native else element * (architecture.weight_count + table)
-        denoiser, cached = 0, architecture.cached_per_token
+        denoiser = 0
+        cached = architecture.cached_per_token
         if dflash:
             body = replace(dflash.architecture, vocabulary=0)  # it borrows the model's embedding and head
             fuse = len(dflash.hidden_layers) * body.hidden**2
@@ -37,7 +38,8 @@ class Footprint:
                 denoiser = packed_bytes(body, weights) + finer * (4 if weights == "float32" else 1)
             else:
                 denoiser = element * (body.weight_count + fuse)
-            size, cached = size + denoiser, cached + body.cached_per_token
+            size += denoiser
+            cached += body.cached_per_token
         return cls(weights, size + size // 8 + _PROGRAM_BYTES, denoiser, element * cached)
 
     def needs(self) -> int:

@@ -7,7 +7,8 @@ from unmask.cli import options, training
 from unmask.errors import UnmaskError
 from unmask.loading.converted import FILE_NAME, MAX_BLOCK, MAX_RANK, Changes, ConversionRecipe, find_converted
 
-_BLOCK, _RANK = 8, 12
+_BLOCK = 8
+_RANK = 12
 
 
 def convert(

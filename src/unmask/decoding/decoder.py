@@ -126,7 +126,8 @@ class Decoder(ABC):
         """Appends a token that the constraint allows. Past the end of the text or of the budget, it does nothing."""
         if self.done:
             return
-        token, before = token_of(sample), self.constraint
+        token = token_of(sample)
+        before = self.constraint
         self.constraint = before.after(token)
         self.tokens.append(token)
         if before.is_thought(token):

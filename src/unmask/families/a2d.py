@@ -14,7 +14,9 @@ PARENTS = {"A2DQwen2LMHeadModel": qwen2.architecture, "A2DQwen3LMHeadModel": qwe
 
 
 def layout(source: ModelFiles) -> Layout:
-    config, variant, mask = source.config, source.choose_variant("mdlm", "bd3lm"), source.mask("<|mask|>")
+    config = source.config
+    variant = source.choose_variant("mdlm", "bd3lm")
+    mask = source.mask("<|mask|>")
     diffusion = Diffusion(variant, "full", mask) if variant == "mdlm" else Diffusion(variant, "blocks", mask, block=32)
     return replace(
         usual_layout(config, replace(PARENTS[config.architecture](config), diffusion=diffusion)),

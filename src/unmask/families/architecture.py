@@ -152,7 +152,8 @@ class Architecture:
         return 2 * self.layers * self.kv_heads * self.head_dim
 
     def _unrouted_shapes(self, spec: LayerSpec) -> Shapes:
-        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        queries = self.heads * self.head_dim
+        keys = self.kv_heads * self.head_dim
         shapes: Shapes = {
             "attention_norm.weight": (self.hidden,),
             "q.weight": (queries, self.hidden),

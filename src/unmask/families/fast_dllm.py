@@ -9,6 +9,7 @@ from unmask.families.source import ModelFiles
 
 
 def layout(source: ModelFiles) -> Layout:
-    mask, block = source.mask("|<MASK>|", otherwise=151665), source.config.size("bd_size", 32, most=LONGEST_BLOCK)
+    mask = source.mask("|<MASK>|", otherwise=151665)
+    block = source.config.size("bd_size", 32, most=LONGEST_BLOCK)
     diffusion = Diffusion("fast-dllm-v2", "blocks", mask, block, shifted=True)
     return usual_layout(source.config, replace(qwen2.architecture(source.config), diffusion=diffusion))

@@ -67,8 +67,10 @@ def usual_architecture(
 ) -> Architecture:
     config.expect("hidden_act", "silu", "swish")
     config.expect("use_sliding_window", False)
-    hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
-    layers, kv_heads = config.size("num_hidden_layers", most=MAX_LAYERS), config.size("num_key_value_heads", heads)
+    hidden = config.size("hidden_size")
+    heads = config.size("num_attention_heads")
+    layers = config.size("num_hidden_layers", most=MAX_LAYERS)
+    kv_heads = config.size("num_key_value_heads", heads)
     head_dim = config.size("head_dim", hidden // heads, most=_LARGEST_HEAD)
     if heads % kv_heads:
         raise config.wrong("num_key_value_heads", "a divisor of the number of heads")
@@ -92,7 +94,8 @@ def usual_architecture(
 
 def usual_layout(config: Config, architecture: Architecture, names: Names = Names()) -> Layout:
     """Modules that `names` gives the same name are fused, in the order of `Architecture.layer_shapes()`."""
-    table, head = (architecture.vocabulary, architecture.hidden), f"{names.head}.weight"
+    table = (architecture.vocabulary, architecture.hidden)
+    head = f"{names.head}.weight"
     locations = {
         "embed.weight": Location(f"{names.embedding}.weight", table),
         "norm.weight": Location(f"{names.norm}.weight", (architecture.hidden,)),

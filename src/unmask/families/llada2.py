@@ -28,7 +28,8 @@ _MODULES = {
 
 
 def layout(source: ModelFiles) -> Layout:
-    config, variant = source.config.with_defaults(**_ASSUMED), source.choose_variant("2.0", "2.1", otherwise="2.0")
+    config = source.config.with_defaults(**_ASSUMED)
+    variant = source.choose_variant("2.0", "2.1", otherwise="2.0")
     for key, value in _REQUIRED.items():
         config.expect(key, value)
     dense = usual_architecture(
@@ -42,7 +43,8 @@ def layout(source: ModelFiles) -> Layout:
     sparse = replace(dense.specs[0], mlp=experts.mlp * config.size("num_shared_experts"), experts=experts)
     first_sparse = min(config.size("first_k_dense_replace", 0, least=0), dense.layers)
     specs = dense.specs[:first_sparse] + (sparse,) * (dense.layers - first_sparse)
-    mask, block = source.mask("<|mask|>", otherwise=156895), config.size("block_size", 32, most=LONGEST_BLOCK)
+    mask = source.mask("<|mask|>", otherwise=156895)
+    block = config.size("block_size", 32, most=LONGEST_BLOCK)
     architecture = replace(dense, specs=specs, diffusion=Diffusion(f"llada{variant}", "blocks", mask, block))
 
     class MoeNames(Names):
@@ -59,7 +61,8 @@ def layout(source: ModelFiles) -> Layout:
 
 
 def _experts(config: Config, layers: int) -> Experts:
-    count, width = config.size("num_experts", most=_MAX_EXPERTS // layers), config.size("moe_intermediate_size")
+    count = config.size("num_experts", most=_MAX_EXPERTS // layers)
+    width = config.size("moe_intermediate_size")
     groups = config.size("n_group", 8, most=count // 2)
     if count % groups:
         raise config.wrong("n_group", "a divisor of num_experts")

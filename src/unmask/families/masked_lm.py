@@ -25,7 +25,8 @@ def layout(source: ModelFiles) -> Layout:
         raise UnmaskError(f"The tokenizer.json of {source.name} has no </s> or [SEP]; download or copy it again.")
     # RoBERTa counts positions from just past its padding token.
     skipped = config.size("pad_token_id", 1, least=0) + 1 if "Roberta" in name else 0
-    hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
+    hidden = config.size("hidden_size")
+    heads = config.size("num_attention_heads")
     spec = LayerSpec(config.size("intermediate_size") * 2 // 3)  # as many weights as its two matrices have
     architecture = Architecture(
         vocabulary=config.size("vocab_size"),

@@ -34,7 +34,8 @@ def layout(source: ModelFiles) -> Layout:
     config = source.config.with_defaults(head_dim=128, rms_norm_eps=1e-5, rope_theta=1e6)
     config.expect("dlm_paradigm", "bidirectional")
     config.expect("sliding_window", None)
-    block, adapter = config.size("block_size", 32, most=LONGEST_BLOCK), _adapter(source.file(ADAPTER_CONFIG))
+    block = config.size("block_size", 32, most=LONGEST_BLOCK)
+    adapter = _adapter(source.file(ADAPTER_CONFIG))
     architecture = replace(
         llama.architecture(config),
         query_scaling=_query_scaling(rope_section(config)),

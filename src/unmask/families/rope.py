@@ -22,7 +22,8 @@ def rope_section(config: Config) -> Config:
 
 def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, int]:
     """The rotary embedding of the leading `share` of a head, and the longest context that it is meant for."""
-    rope, turned = rope_section(config), int(head_dim * share)
+    rope = rope_section(config)
+    turned = int(head_dim * share)
     for section in (config, rope):
         section.expect("partial_rotary_factor", share)
     if turned % 2 or not 0 < turned <= head_dim:
@@ -30,7 +31,8 @@ def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, in
     config.expect("rope_interleaved", False)
     theta = rope.number("rope_theta", config.number("rope_theta", 10000))
     context = config.size("max_position_embeddings", 2048)
-    frequencies, scale = base_frequencies(theta, turned), 1.0
+    frequencies = base_frequencies(theta, turned)
+    scale = 1.0
 
     kind_key = "rope_type" if rope.get("rope_type") else "type"
     match rope.get(kind_key, "default"):
@@ -46,7 +48,8 @@ def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, in
             original = rope.size("original_max_position_embeddings", context)
             factor = rope.number("factor", context / original)
             frequencies = _stretch(frequencies, factor, _yarn_ramp(rope, theta, turned, original))
-            scale, context = _yarn_scale(rope, factor), max(context, int(original * factor))
+            scale = _yarn_scale(rope, factor)
+            context = max(context, int(original * factor))
         case _:
             raise rope.unsupported(kind_key)
     return Rope(tuple(frequencies.tolist()), scale), context

@@ -85,7 +85,8 @@ class Runtime:
         return system.memory_bytes() - (0 if needs.on_gpu else needs.memory)
 
     def _open_backend(self, cache_share: float) -> Backend:
-        options, drafts = self.options, self._drafts
+        options = self.options
+        drafts = self._drafts
         placement = (options.backend, options.device, options.weights, options.threads)
         own_denoiser = None if drafts.model else drafts.denoiser
         return open_backend(self.checkpoint, *placement, options.context, own_denoiser, drafts.memory, cache_share)

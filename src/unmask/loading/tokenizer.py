@@ -93,7 +93,8 @@ class Tokenizer:
 
     def encode_reply_to_answer(self, text: str) -> list[int]:
         """What leads from the end of an answer, through a message of the user's, to the start of the next answer."""
-        answer, message = uuid.uuid4().hex, uuid.uuid4().hex
+        answer = uuid.uuid4().hex
+        message = uuid.uuid4().hex
         turns = [("user", "?"), ("assistant", answer), ("user", message)]
         rendered = self.template.render([{"role": role, "content": content} for role, content in turns])
         before, _, after = rendered.rpartition(answer)[2].partition(message)

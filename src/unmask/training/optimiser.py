@@ -25,7 +25,8 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     wide = matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
     gram = wide @ wide.T
     size = gram.norm() * 1.04 + 1e-30  # bounds the largest eigenvalue, with room for rounding
-    gram, transform = gram / size, None
+    gram = gram / size
+    transform = None
     for index, (a, b, c) in enumerate(_QUINTICS, 1):
         step = torch.addmm(gram, gram, gram, beta=b, alpha=c)
         step.diagonal().add_(a)

@@ -66,7 +66,8 @@ class Int8Products(TorchFunctionMode):
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, products: Int8Products) -> Tensor:
-        context.products, context.weight = products, weight
+        context.products = products
+        context.weight = weight
         context.save_for_backward(x if weight.requires_grad else None)
         return products.multiply(x, weight, transposed=False)
 

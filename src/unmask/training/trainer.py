@@ -56,7 +56,8 @@ class Trainer:
         self.save()
 
     def step(self, rate: float, accumulate: int = 1) -> dict[str, float]:
-        began, team = time.monotonic(), self._team
+        began = time.monotonic()
+        team = self._team
         totals: Counter[str] = Counter()
         for batch in range(team.rank, accumulate * team.size, team.size):
             with self._precision:

@@ -60,7 +60,8 @@ class NativeBackend(Backend):
         balance = np.divide(self._norm, gains, out=np.ones_like(gains), where=gains != 0)
         self.head = Head(matrix_of(packed, "head", architecture.hidden), balance)
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
-        self.page_count, self.page_bytes = page_count, self.stack.cache[0].nbytes
+        self.page_count = page_count
+        self.page_bytes = self.stack.cache[0].nbytes
 
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         x = self.embedding[[row.token for segment in segments for row in segment.rows]]
@@ -69,7 +70,9 @@ class NativeBackend(Backend):
         states = self.stack.forward(((segment.pages, segment.rows) for segment in segments), x, hidden_layers, marks)
         samples = self._read(segments, x)
 
-        outputs, row, wanted = [], 0, 0
+        outputs = []
+        row = 0
+        wanted = 0
         for segment in segments:
             own = (
                 states[row : row + len(segment.rows), [hidden_layers.index(t) for t in segment.hidden_layers]]
@@ -77,7 +80,8 @@ class NativeBackend(Backend):
                 else None
             )
             outputs.append(SegmentOutput(samples[wanted : wanted + len(segment.logits_requests)], own))
-            row, wanted = row + len(segment.rows), wanted + len(segment.logits_requests)
+            row += len(segment.rows)
+            wanted += len(segment.logits_requests)
         return outputs
 
     def logits(self, x: Floats) -> Floats:
@@ -97,7 +101,9 @@ class NativeBackend(Backend):
 
     def _read(self, segments: Sequence[Segment], x: Floats) -> list[SampledToken | None]:
         logits_requests: list[tuple[Segment, LogitsRequest]] = []
-        rows, follows, first_row = [], [], 0
+        rows = []
+        follows = []
+        first_row = 0
         for segment in segments:
             first_read = len(logits_requests)
             for wanted in segment.logits_requests:
@@ -109,8 +115,10 @@ class NativeBackend(Backend):
         vocabulary = self.architecture.vocabulary
         samplings = (segment.sampling for segment, _ in logits_requests)
         draws = [(s.temperature, min(s.top_k, vocabulary), s.top_p, s.min_p, s.shaped) for s in samplings]
-        settings, keys = np.array(draws, np.float32), np.array([wanted.key for _, wanted in logits_requests], np.uint64)
-        tokens, stats = np.empty(len(logits_requests), np.int32), np.empty((len(logits_requests), 2), np.float32)
+        settings = np.array(draws, np.float32)
+        keys = np.array([wanted.key for _, wanted in logits_requests], np.uint64)
+        tokens = np.empty(len(logits_requests), np.int32)
+        stats = np.empty((len(logits_requests), 2), np.float32)
         samples: list[SampledToken | None] = []
         for first in range(0, len(logits_requests), _LOGIT_ROWS):
             piece = slice(first, first + _LOGIT_ROWS)
@@ -131,7 +139,8 @@ class NativeBackend(Backend):
         log_total, entropy = stats
         top: list[tuple[int, float]] = []
         if count := min(segment.top, len(logits)):
-            tokens, logprobs = np.empty((1, count), np.int32), np.empty((1, count), np.float32)
+            tokens = np.empty((1, count), np.int32)
+            logprobs = np.empty((1, count), np.float32)
             self.machine.rank(logits[None], tokens, logprobs)
             top = list(zip(tokens[0].tolist(), logprobs[0].tolist(), strict=True))
         scored = None if wanted.score is None else float(logits[wanted.score] - log_total)
@@ -148,7 +157,8 @@ def _marks(segment: Segment) -> list[int]:
 
 def _process(logits: Floats, sampling: Sampling, wanted: LogitsRequest) -> None:
     if len(wanted.repeated) and sampling.repetition_penalty != 1:
-        repeated, penalty = np.asarray(wanted.repeated), sampling.repetition_penalty
+        repeated = np.asarray(wanted.repeated)
+        penalty = sampling.repetition_penalty
         before = logits[repeated]
         logits[repeated] = np.where(before > 0, before / penalty, before * penalty)
     if wanted.bias:

@@ -36,15 +36,19 @@ class NativeDenoiser:
         int8: bool = True,
     ) -> None:
         self._recipe = recipe = weights.recipe
-        self.hidden_layers, self.block = recipe.hidden_layers, recipe.block
+        self.hidden_layers = recipe.hidden_layers
+        self.block = recipe.block
         self._machine = machine
         self._eps = recipe.body.eps
         self._embedding = checkpoint.table("embed.weight")
         self._named = min(_NAMED, len(weights.shortlist))
-        tensors, packer = weights.tensors, Packer(machine, "int8" if int8 else "float32")
-        self._mean, self._scale = tensors["input.mean"], tensors["input.scale"]
+        tensors = weights.tensors
+        packer = Packer(machine, "int8" if int8 else "float32")
+        self._mean = tensors["input.mean"]
+        self._scale = tensors["input.scale"]
         self._openings = tensors["block.match"][:, None] + tensors["block.slots"]
-        self._trust, self._hidden_state_norm = tensors["block.trust"], tensors["gist_norm.weight"]
+        self._trust = tensors["block.trust"]
+        self._hidden_state_norm = tensors["gist_norm.weight"]
         self._hidden_state, self._context = (packer.lone(tensors[f"{name}.weight"]) for name in ("gist", "context"))
         self._embed = _embedder(weights, self._embedding, machine, packer)
         self._refiner = _refiner(weights, checkpoint.table("head.weight"), machine, packer)
@@ -98,8 +102,10 @@ class NativeDenoiser:
 def _embedder(
     weights: DenoiserWeights, table: Table, machine: _core.Machine, packer: Packer
 ) -> Callable[[int], Floats]:
-    matrix, width = packer.lone(weights.tensors["embed.weight"]), weights.recipe.width
-    mean, scale = weights.tensors["input.mean"][-1], weights.tensors["input.scale"][-1]
+    matrix = packer.lone(weights.tensors["embed.weight"])
+    width = weights.recipe.width
+    mean = weights.tensors["input.mean"][-1]
+    scale = weights.tensors["input.scale"][-1]
 
     @functools.lru_cache(_EMBEDDINGS_KEPT)
     def embed(token: int) -> Floats:

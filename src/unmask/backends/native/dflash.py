@@ -31,7 +31,8 @@ class NativeDFlash:
         sizes = [packed_bytes(dataclasses.replace(shape, vocabulary=0), weights)]
         packed = cached(dflash, [], weights, sizes, lambda *_: _pack(dflash, embedding, machine, weights))
         self._fuse = matrix_of(packed, "fuse", len(self.hidden_layers) * shape.hidden)
-        self._context, self._fuse_norm = matrix_of(packed, "context", shape.hidden), packed["fuse_norm.weight"]
+        self._context = matrix_of(packed, "context", shape.hidden)
+        self._fuse_norm = packed["fuse_norm.weight"]
         self._norm = dflash.read("norm.weight") * head.balance
         self._stack = Stack(machine, shape, packed, model.page_count, half=weights != "float32")
 
@@ -48,7 +49,8 @@ class NativeDFlash:
     ) -> Floats:
         """The logits of each mask after the last settled token."""
         tokens = [noisy[0], *[self._mask] * (self.block - 1)]
-        x, logits = self._embedding[tokens], np.empty((self.block - 1, self._shape.vocabulary), np.float32)
+        x = self._embedding[tokens]
+        logits = np.empty((self.block - 1, self._shape.vocabulary), np.float32)
         self._stack.forward([(pages, block_rows(tokens, start))], x)
         self._machine.multiply(self._head.matrix, x[1:], logits, norm=self._norm, eps=self._shape.eps)
         return logits
@@ -66,7 +68,8 @@ class NativeDFlash:
 
 
 def _pack(dflash: DFlash, embedding: Table, machine: _core.Machine, weights: str) -> Tensors:
-    shape, packer = dflash.architecture, Packer(machine, weights)
+    shape = dflash.architecture
+    packer = Packer(machine, weights)
     balancer = None if weights == "float32" else Balancer(shape, embedding, machine)
     for index in range(shape.layers):
         yield from pack_layer(shape, index, dflash.read, packer, balancer)

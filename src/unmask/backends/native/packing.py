@@ -30,7 +30,8 @@ class Packer:
 
     def matrix(self, name: str, weight: Floats, bias: Floats | None = None) -> Tensors:
         weight = _pad(weight, _core.TILE)
-        tile_count, inputs = len(weight) // _core.TILE, weight.shape[1]
+        tile_count = len(weight) // _core.TILE
+        inputs = weight.shape[1]
         if self._weights == "float32":
             yield f"{name}.tiles", np.ascontiguousarray(weight.reshape(tile_count, _core.TILE, inputs).swapaxes(1, 2))
         else:

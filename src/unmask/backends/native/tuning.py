@@ -22,7 +22,7 @@ _SAMPLE_BYTES = 64 << 20
 _ROUNDS = 5
 
 
-class _Product(NamedTuple):
+class _TimedMatrix(NamedTuple):
     matrix: _core.Matrix
     inputs: int
     outputs: int
@@ -52,15 +52,15 @@ def time_rows(machine: _core.Machine, packed: Packed, choose_prefetch: bool) -> 
     return (np.interp(range(1, _ROWS[-1] + 1), _ROWS, rising) / rising[0]).tolist()
 
 
-def _products(packed: Packed) -> Iterator[_Product]:
+def _products(packed: Packed) -> Iterator[_TimedMatrix]:
     for name, tiles in packed.items():
         if name.startswith("layers.") and name.endswith(".tiles"):
             inputs = tiles.shape[1] * (_core.GROUP if tiles.dtype == np.uint8 else 1)
             matrix = matrix_of(packed, name.removesuffix(".tiles"), inputs)
-            yield _Product(matrix, inputs, len(tiles) * _core.TILE, tiles.nbytes)
+            yield _TimedMatrix(matrix, inputs, len(tiles) * _core.TILE, tiles.nbytes)
 
 
-def _seconds_per_byte(machine: _core.Machine, upcoming: Iterator[_Product], rows: int) -> float:
+def _seconds_per_byte(machine: _core.Machine, upcoming: Iterator[_TimedMatrix], rows: int) -> float:
     seconds = size = 0.0
     while size < _SAMPLE_BYTES:
         product = next(upcoming)

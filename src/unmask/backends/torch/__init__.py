@@ -14,7 +14,8 @@ PageCount = Callable[[int | None], int]  # from the memory that the model's weig
 
 def open_torch(checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount) -> Backend:
     """Imports only what the checkpoint needs: transformers takes seconds."""
-    architecture, arguments = checkpoint.architecture, (checkpoint, device, weights, threads, page_count)
+    architecture = checkpoint.architecture
+    arguments = (checkpoint, device, weights, threads, page_count)
     if architecture.transformers_class is None:
         from unmask.backends.torch.backend import TorchBackend
 

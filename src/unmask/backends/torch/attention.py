@@ -60,7 +60,8 @@ class PagedAttention:
 
     def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None = None) -> Tensor:
         cached_keys, cached_values = self._cache[layer]
-        cached_keys[self._written], cached_values[self._written] = keys, values
+        cached_keys[self._written] = keys
+        cached_values[self._written] = values
         out = torch.empty_like(queries)
         for rows, slots, visible in self._groups:
             q, k, v = (part.transpose(1, 2) for part in (queries[rows], cached_keys[slots], cached_values[slots]))
@@ -73,9 +74,12 @@ def _padded(members: Sequence[_Member]) -> list[NDArray[np.generic]]:
     """Rows, cache places and visibility. Padding repeats the last row and the last slot, so it reads nothing stale."""
     queries = np.arange(max(len(member.limits) for member in members))
     offsets = np.arange(max(len(member.slots) for member in members))
-    rows, slots, visible = [], [], []
+    rows = []
+    slots = []
+    visible = []
     for member in members:
-        own, keys = np.minimum(queries, len(member.limits) - 1), member.slots.start + offsets
+        own = np.minimum(queries, len(member.limits) - 1)
+        keys = member.slots.start + offsets
         earliest, kv_len, tree_mask = member.limits[own].T[..., None]
         rows.append(member.first_row + own)
         slots.append(places(member.pages, np.minimum(keys, member.slots[-1])))

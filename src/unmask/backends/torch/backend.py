@@ -19,17 +19,20 @@ class TorchBackend(DeviceBackend):
         shape = self.architecture
         rows = [(row.token, row.position, segment.adapted) for segment in segments for row in segment.rows]
         tokens, positions, adapted = torch.tensor(rows, device=self.device).T
-        turn, attend = layers.turn_at(shape.rope, positions), PagedAttention(segments, self._caches[0], self.device)
+        turn = layers.turn_at(shape.rope, positions)
+        attend = PagedAttention(segments, self._caches[0], self.device)
         traits = layers.row_traits(shape, positions, adapted if any(segment.adapted for segment in segments) else None)
         hidden_layers = {layer for segment in segments for layer in segment.hidden_layers}
 
-        x, states = self.tensors["embed.weight"][tokens], {}
+        x = self.tensors["embed.weight"][tokens]
+        states = {}
         for layer in range(shape.layers):
             x = layers.run_layer(self.tensors, layer, x, shape, turn, attend, traits)
             if layer in hidden_layers:
                 states[layer] = x
 
-        outputs, first = [], 0
+        outputs = []
+        first = 0
         for segment, samples in zip(segments, self._read(segments, x), strict=True):
             own = [states[layer][first : first + len(segment.rows)] for layer in segment.hidden_layers]
             outputs.append(SegmentOutput(samples, torch.stack(own, dim=1).float().cpu().numpy() if own else None))

@@ -53,7 +53,8 @@ class DeviceBackend(Backend):
         return torch.empty(size, dtype=self.dtype, device=self.device)
 
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
-        sources, targets = places(pages, slots), places(pages, range(start, start + len(slots)))
+        sources = places(pages, slots)
+        targets = places(pages, range(start, start + len(slots)))
         for cache in self._caches:
             cache[:, :, targets] = cache[:, :, sources]
 
@@ -64,7 +65,8 @@ class DeviceBackend(Backend):
     def _read(self, segments: Sequence[Segment], x: Tensor) -> list[list[SampledToken | None]]:
         """Every read is sampled, on or off the accepted path: asking the host which to skip would cost more."""
         logits_requests = [(segment, read) for segment in segments for read in segment.logits_requests]
-        rows, first = [], 0
+        rows = []
+        first = 0
         for segment in segments:
             rows += [first + read.row for read in segment.logits_requests]
             first += len(segment.rows)

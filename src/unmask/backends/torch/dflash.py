@@ -28,10 +28,13 @@ class TorchDFlash:
     @torch.no_grad()
     def observe(self, pages: Sequence[int], start: int, states: Floats, following: Sequence[int]) -> Floats:
         """The same fused states give every layer its keys and values, with no norm of that layer's before them."""
-        shape, weights, slots = self._shape, self._weights, range(start, start + len(states))
+        shape = self._shape
+        weights = self._weights
+        slots = range(start, start + len(states))
         joined = torch.from_numpy(states).to(self._cache).flatten(1)
         fused = layers.norm(weights, "fuse_norm", layers.linear(weights, "fuse", joined), shape.eps)
-        turn, where = layers.turn_at(shape.rope, torch.tensor(slots, device=joined.device)), places(pages, slots)
+        turn = layers.turn_at(shape.rope, torch.tensor(slots, device=joined.device))
+        where = places(pages, slots)
         for layer, (keys, values) in enumerate(self._cache):
             keys[where], values[where] = layers.keys_and_values(weights, f"layers.{layer}", fused, shape, turn)
         return np.empty(0, np.float32)  # all that it knows is in its cache
@@ -41,7 +44,8 @@ class TorchDFlash:
         self, pages: Sequence[int], start: int, hidden_state: Floats, noisy: Sequence[int], match: int
     ) -> Floats:
         """The logits of each mask after the last settled token."""
-        shape, device = self._shape, self._cache.device
+        shape = self._shape
+        device = self._cache.device
         tokens = [noisy[0], *[self._mask] * (self.block - 1)]
         attend = PagedAttention([Segment(pages, block_rows(tokens, start), [])], self._cache, device)
         turn = layers.turn_at(shape.rope, torch.arange(start, start + self.block, device=device))

@@ -40,7 +40,8 @@ class GemmaBackend(DeviceBackend):
     @torch.no_grad()
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         """Finished text goes first, since a canvas of the same pass may look at it."""
-        texts, canvases = [s for s in segments if not s.denoising], [s for s in segments if s.denoising]
+        texts = [s for s in segments if not s.denoising]
+        canvases = [s for s in segments if s.denoising]
         if texts:
             self._encode(texts)
         outputs = iter(self._denoise(canvases) if canvases else ())
@@ -55,7 +56,9 @@ class GemmaBackend(DeviceBackend):
         if (found := tokens.count(config.image_token_id)) != len(urls):
             problem = f"The model's chat template placed {found} of the {len(urls)} images"
             raise RequestError(f"{problem}; put them in user messages.", "messages")
-        pictures, placed, images = decode_images(urls), list[int](), []
+        pictures = decode_images(urls)
+        placed = list[int]()
+        images = []
         for token in tokens:
             if token != config.image_token_id:
                 placed.append(token)
@@ -69,7 +72,8 @@ class GemmaBackend(DeviceBackend):
     def _load(self, checkpoint: Checkpoint) -> int:
         self._processor = _image_processor(checkpoint)
         self._model = load_pretrained(checkpoint, self.device, self.dtype)
-        self._encoder, self._decoder = self._model.model.encoder, self._model.model.decoder
+        self._encoder = self._model.model.encoder
+        self._decoder = self._model.model.decoder
         self._text = self._model.config.text_config
         for layer in (*self._encoder.language_model.layers, *self._decoder.layers):
             layer.self_attn.config._attn_implementation = "unmask"
@@ -80,10 +84,14 @@ class GemmaBackend(DeviceBackend):
         return [(1, each.k_proj.out_features // each.head_dim, each.head_dim) for each in attentions]
 
     def _encode(self, segments: Sequence[Segment]) -> None:
-        x, window, first = self._embed(segments), self._text.sliding_window, 0
-        widened, earliest = [], []
+        x = self._embed(segments)
+        window = self._text.sliding_window
+        first = 0
+        widened = []
+        earliest = []
         for segment in segments:
-            rows, start = list(segment.rows), segment.rows[0].slot
+            rows = list(segment.rows)
+            start = segment.rows[0].slot
             own = [row.slot + 1 - window for row in rows]
             for image in segment.images:
                 if not 0 <= (at := image.start - start) < len(rows):
@@ -99,7 +107,8 @@ class GemmaBackend(DeviceBackend):
         self._run_layers(self._encoder.language_model, widened, x, earliest)
 
     def _denoise(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
-        x, lengths = self._embed(segments), [len(segment.rows) for segment in segments]
+        x = self._embed(segments)
+        lengths = [len(segment.rows) for segment in segments]
         pairs = zip(segments, x.split(lengths), strict=True)
         carried = [s.carry if isinstance(s.carry, Tensor) else torch.zeros_like(own) for s, own in pairs]
         x = self._decoder.self_conditioning(x, torch.cat(carried))
@@ -114,7 +123,9 @@ class GemmaBackend(DeviceBackend):
 
     def _read_canvas(self, segment: Segment, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each row has one read. What is carried is its expected embedding, a hundredth the size of its logits."""
-        table, numbers, expected = self._decoder.embed_tokens, [], []
+        table = self._decoder.embed_tokens
+        numbers = []
+        expected = []
         for start in range(0, len(x), LOGIT_ROWS):
             logits = self.logits(x[start : start + LOGIT_ROWS])
             logits_requests = [(segment, read) for read in segment.logits_requests[start : start + LOGIT_ROWS]]
@@ -129,12 +140,14 @@ class GemmaBackend(DeviceBackend):
 
     def _look_at(self, image: Image) -> Tensor:
         assert isinstance(image.data, _Patches)
-        pixels, positions = image.data.pixels.to(self.device, self.dtype), image.data.positions.to(self.device)
+        pixels = image.data.pixels.to(self.device, self.dtype)
+        positions = image.data.positions.to(self.device)
         return self._encoder.get_image_features(pixels, positions, return_dict=True).pooler_output
 
     def _run_layers(self, stack: Any, segments: Sequence[Segment], x: Tensor, earliest: list[list[int]]) -> Tensor:
         """`earliest` is the first slot that each row sees in a layer with a sliding window."""
-        x, caches = x[None], [cache[0] for cache in self._caches]
+        x = x[None]
+        caches = [cache[0] for cache in self._caches]
         positions = torch.tensor([[row.position for segment in segments for row in segment.rows]], device=self.device)
         kinds = {
             kind: {

@@ -94,7 +94,8 @@ def keys_and_values(
 
 
 def row_traits(shape: Architecture, positions: Tensor, adapted: Tensor | None) -> Traits:
-    scaling, adapter = shape.query_scaling, shape.adapter
+    scaling = shape.query_scaling
+    adapter = shape.adapter
     return Traits(
         1 + scaling.beta * torch.log1p((positions // scaling.span).float())[:, None, None] if scaling else None,
         adapter.scale * adapted[:, None] if adapter and adapted is not None else None,

@@ -22,7 +22,8 @@ def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
     z = (z ^ shifted(z, 27)) * _signed(0x94D049BB133111EB)
     bits = shifted(z ^ shifted(z, 31), 32)
     # The largest noise comes from uniforms next to 1, which float32 can only tell apart by their distance from it.
-    uniform, distance = (bits + 0.5) * 2**-32, (2**32 - 1 - bits + 0.5) * 2**-32
+    uniform = (bits + 0.5) * 2**-32
+    distance = (2**32 - 1 - bits + 0.5) * 2**-32
     return -torch.log(-torch.where(uniform < 0.5, uniform.log(), torch.log1p(-distance)))
 
 
@@ -39,7 +40,8 @@ def read_logits(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsR
             row.masked_fill_(~torch.from_numpy(wanted.allowed).to(device), -math.inf)
 
     samples, described = _draw(logits, logits_requests)
-    samples, logprobs = samples[:, None], described.log_softmax(dim=1)
+    samples = samples[:, None]
+    logprobs = described.log_softmax(dim=1)
     entropy = torch.special.entr(logprobs.exp()).sum(dim=1, keepdim=True)
     named = torch.tensor([[wanted.score or 0] for _, wanted in logits_requests], device=device)
     best = logprobs.topk(top, dim=1)
@@ -50,14 +52,16 @@ def read_logits(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsR
 
 def pick_from(row: list[float], segment: Segment, wanted: LogitsRequest) -> SampledToken:
     token, logprob, entropy, scored, *ranking = row
-    tokens, logprobs = ranking[: len(ranking) // 2], ranking[len(ranking) // 2 :]
+    tokens = ranking[: len(ranking) // 2]
+    logprobs = ranking[len(ranking) // 2 :]
     top = list(zip(map(int, tokens[: segment.top]), logprobs, strict=False))
     return SampledToken(int(token), logprob, entropy, top, None if wanted.score is None else scored)
 
 
 def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
     """The logits that each row draws from: divided by its temperature unless it is greedy, then filtered."""
-    vocabulary, device = logits.shape[1], logits.device
+    vocabulary = logits.shape[1]
+    device = logits.device
     settings = [
         (s.temperature if s.temperature >= _COLDEST else 1, s.min_p, min(s.top_k, vocabulary) or vocabulary, s.top_p)
         for s in samplings
@@ -77,11 +81,13 @@ def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
 
 def _draw(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsRequest]]) -> tuple[Tensor, Tensor]:
     """Each row's pick, and the logits that its Pick is to describe."""
-    samplings, device = [segment.sampling for segment, _ in logits_requests], logits.device
+    samplings = [segment.sampling for segment, _ in logits_requests]
+    device = logits.device
     flags = [(sampling.temperature >= _COLDEST, sampling.shaped) for sampling in samplings]
     if not any(map(any, flags)):
         return logits.argmax(dim=1), logits
-    scaled, (warm, shaped) = tempered(logits, samplings), torch.tensor(flags, device=device).split(1, dim=1)
+    scaled = tempered(logits, samplings)
+    warm, shaped = torch.tensor(flags, device=device).split(1, dim=1)
     described = torch.where(shaped, scaled, logits)
     if any(is_warm for is_warm, _ in flags):
         keys = torch.tensor([_signed(wanted.key) for _, wanted in logits_requests], device=device)

@@ -53,7 +53,8 @@ class _Denoising(DraftState):
 
     def observe(self, pages: Sequence[int], start: int, hidden_states: Floats) -> None:
         if start != self._unobserved_from + len(self._unobserved):
-            self._unobserved, self._unobserved_from = [], start
+            self._unobserved = []
+            self._unobserved_from = start
         self._unobserved.extend(hidden_states)
         if not self._resting or len(self._unobserved) >= _MAX_UNOBSERVED:
             self._catch_up(pages)

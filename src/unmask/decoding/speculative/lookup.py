@@ -44,7 +44,8 @@ class Lookup:
             replayed = max(0, length - _LONGEST)
             for token in self._tokens[replayed : self._length]:
                 self._ends[token].pop()
-            self._length, self.matches = replayed, {}
+            self._length = replayed
+            self.matches = {}
             self.advance(length)
 
     def after(self, matches: Matches, token: int) -> Matches:
@@ -63,7 +64,8 @@ class Lookup:
         tallies: dict[int, tuple[float, int, int]] = {}
         total = 0.0
         for end, length in matches.items():
-            token, vote = self._tokens[end], _VOTES[length]
+            token = self._tokens[end]
+            vote = _VOTES[length]
             votes, newest, longest = tallies.get(token, (0.0, 0, 0))
             tallies[token] = (votes + vote, max(newest, end), max(longest, length))
             total += vote

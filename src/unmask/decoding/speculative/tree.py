@@ -47,7 +47,8 @@ class TreeGrower:
         """`position` is that of the root's children. `forced` rows come before the root's."""
         prices = self.prices(budget, forced)
         trust = min(1.0, self._hits / self._promised)
-        frontier, nodes = [root], [root]
+        frontier = [root]
+        nodes = [root]
         self._favourite = None
         for depth in range(max_depth):
             children = []

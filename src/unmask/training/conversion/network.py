@@ -74,8 +74,11 @@ class Student(Learner):
 
     def states(self, sheet: Sheet) -> Tensor:
         """What the head reads, for every row."""
-        shape, block, weights = self._shape, sheet.block, self._changed()
-        tokens, anchors = self._tensor(sheet.rows.tokens), self._tensor(sheet.anchors)
+        shape = self._shape
+        block = sheet.block
+        weights = self._changed()
+        tokens = self._tensor(sheet.rows.tokens)
+        anchors = self._tensor(sheet.anchors)
         masked = tokens == shape.vocabulary
         x = torch.where(masked[:, None], weights["mask"], weights["embed.weight"][tokens * ~masked])
         turn = layers.turn_at(shape.rope, self._tensor(sheet.rows.positions))

@@ -86,7 +86,8 @@ class Noise:
         masked = (np.arange(block) >= known) & (random.random((count, block)) > _KNOWN_BEYOND)
         # Complementary masks: the second of a pair hides exactly what the first shows.
         masked[:pairs] = random.random((pairs, block)) < random.random((pairs, 1))
-        masked[pairs : 2 * pairs], anchors[pairs : 2 * pairs] = ~masked[:pairs], anchors[:pairs]
+        masked[pairs : 2 * pairs] = ~masked[:pairs]
+        anchors[pairs : 2 * pairs] = anchors[:pairs]
 
         places = anchors[:, None] + np.arange(block)
         masked |= places >= length
@@ -122,7 +123,8 @@ class Noise:
         for token in np.setdiff1d(tokens[counts > 1], self._common):
             if random.random() < 0.5:
                 *earlier, last = np.flatnonzero(text == token)
-                clued[earlier], masked[last] = True, False
+                clued[earlier] = True
+                masked[last] = False
         masked |= clued
 
         rows = len(text) + 1
@@ -136,8 +138,10 @@ class Noise:
 def _taught(answer: WrittenAnswer, places: Integers) -> Targets:
     """What the parent predicted for these places. Those outside the answer are worth nothing."""
     within = places.clip(answer.prompt_length, len(answer.tokens) - 1)
-    offsets, worth = within - answer.prompt_length, (within == places).astype(np.float32)
-    likeliest, probabilities = answer.likeliest[offsets].astype(np.int64), answer.probabilities[offsets]
+    offsets = within - answer.prompt_length
+    worth = (within == places).astype(np.float32)
+    likeliest = answer.likeliest[offsets].astype(np.int64)
+    probabilities = answer.probabilities[offsets]
     return Targets(answer.tokens[within].astype(np.int64), likeliest, probabilities, 0 * worth, worth, 0 * places)
 
 

@@ -101,10 +101,13 @@ class Examples:
     def _look_up(self, index: int) -> dict[str, np.ndarray]:
         """What the context suggests after each token of an answer."""
         answer = self._corpus[index]
-        tokens, length = answer.tokens.tolist(), len(answer.likeliest)
-        noisy, match = np.full((length, self._block), -1, np.int32), np.zeros(length, np.int32)
+        tokens = answer.tokens.tolist()
+        length = len(answer.likeliest)
+        noisy = np.full((length, self._block), -1, np.int32)
+        match = np.zeros(length, np.int32)
         guesses = np.full((length, GUESSES), -1, np.int32)
-        lengths, probabilities = np.zeros((length, GUESSES), np.int32), np.zeros((length, GUESSES), np.float32)
+        lengths = np.zeros((length, GUESSES), np.int32)
+        probabilities = np.zeros((length, GUESSES), np.float32)
         lookup = Lookup(tokens)
         for offset in range(length):
             lookup.advance(answer.prompt_length + offset + 1)
@@ -112,7 +115,8 @@ class Examples:
             noisy[offset, : 1 + len(suggested)] = [tokens[answer.prompt_length + offset], *suggested]
             match[offset] = LENGTH_CLASS[matched]
             for rank, guess in enumerate(lookup.guesses(lookup.matches)):
-                guesses[offset, rank], probabilities[offset, rank] = guess.token, guess.probability
+                guesses[offset, rank] = guess.token
+                probabilities[offset, rank] = guess.probability
                 lengths[offset, rank] = LENGTH_CLASS[guess.length]
         return {
             "noisy": noisy,
@@ -125,7 +129,8 @@ class Examples:
 
 def _visits(corpus: Corpus) -> list[tuple[int, range]]:
     """Each lap's answers in a shuffled order, with the offsets of their anchors."""
-    random, stride = np.random.default_rng(0), len(_LAPS)
+    random = np.random.default_rng(0)
+    stride = len(_LAPS)
     return [
         (index, range((index + shift) % stride, corpus.answer_length(index) - 1, stride))
         for shift in _LAPS

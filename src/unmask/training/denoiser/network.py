@@ -111,7 +111,9 @@ class Network:
         return [functional.embedding(piece.view_as(group), table) for piece, group in zip(pieces, groups, strict=True)]
 
     def _denoise(self, batch: Batch, noisy: Tensor) -> Tensor:
-        weights, body, block = self.weights, self._body, self.recipe.block
+        weights = self.weights
+        body = self._body
+        block = self.recipe.block
         inputs = torch.cat([batch.states.float(), self._embedding[batch.following][:, None]], dim=1)
         hidden_states = layers.linear(
             weights, "gist", inputs.sub_(weights["input.mean"]).mul_(weights["input.scale"]).flatten(1)

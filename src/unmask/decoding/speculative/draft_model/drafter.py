@@ -77,8 +77,10 @@ class _ModelState(DraftState):
 
     def passes(self, request: DraftRequest, sharing: int) -> Passes:
         """`sharing` requests may be in each pass."""
-        self._distributions, self._spent = {}, 0.0
-        sequence, model = self._sequence, self._model
+        self._distributions = {}
+        self._spent = 0.0
+        sequence = self._sequence
+        model = self._model
 
         def own_time(rows: int) -> float:
             return model.backend.cost(rows * sharing, len(sequence.tokens), sharing)
@@ -98,7 +100,8 @@ class _ModelState(DraftState):
         pass_price = self.grower.rate(request.budget) * pass_time
         prices = self.grower.prices(request.budget, request.forced)[:_GUESS_ROWS]
         row_price = sum(prices) / max(len(prices), 1)
-        frontier, gain = search.frontier(), float("inf")
+        frontier = search.frontier()
+        gain = float("inf")
         while gain > pass_price:
             segment = search.plan(frontier)
             search.take(segment, (yield segment))
@@ -143,7 +146,8 @@ class _ModelState(DraftState):
             return False
         self._retold = len(self.tokens)
         self._sequence.extend(text)
-        search, self._search = self._search, None
+        search = self._search
+        self._search = None
         if len(self._sequence.tokens) < 3:
             return False
         if not self._sequence.reserve():
