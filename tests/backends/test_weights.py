@@ -226,6 +226,16 @@ def test_timing_the_rows_prices_them_and_changes_no_bit(open_runtime, monkeypatc
     assert np.array_equal(logprobs(timed, rows), logprobs(untimed, rows))
 
 
+@pytest.mark.parametrize("unlucky", range(9))
+def test_one_slow_timing_leaves_a_few_rows_cheap(unlucky):
+    times = [100, 102, 106, 115, 150, 220, 290, 430, 570]
+    times[unlucky] *= 2
+    costs = tuning.relative_costs(times)
+    assert costs == sorted(costs)
+    assert costs[0] == 1
+    assert costs[3] < 1.2
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the address space from /proc")
 @pytest.mark.parametrize(("megabytes", "fits"), [(800, False), (3000, True)])
 def test_a_limit_on_address_space_is_the_memory_that_there_is(megabytes, fits, model_copy, command):

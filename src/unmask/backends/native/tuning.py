@@ -4,10 +4,9 @@ It takes a fraction of a second, so it is done at every start, and no record of 
 """
 
 import itertools
-import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,13 +42,20 @@ def time_rows(machine: _core.Machine, packed: Packed, choose_prefetch: bool) -> 
                 machine.prefetch_by_rows([prefetch] * rows if prefetch else [])
             samples[rows, prefetch].append(_seconds_per_byte(machine, upcoming, rows))
 
-    times = {trial: statistics.median(own) for trial, own in samples.items()}
+    times = {trial: min(own) for trial, own in samples.items()}  # other programs can only add to a time
     best = [min((trial for trial in times if trial[0] == rows), key=times.__getitem__) for rows in _ROWS]
     if choose_prefetch:
         nearest = (next(way for timed, way in best if timed >= rows) for rows in range(1, _MAX_CHOOSING_ROWS + 1))
         machine.prefetch_by_rows([way for way in nearest if way])
-    rising = np.maximum.accumulate([times[trial] for trial in best])
-    return (np.interp(range(1, _ROWS[-1] + 1), _ROWS, rising) / rising[0]).tolist()
+    return relative_costs([times[trial] for trial in best])
+
+
+def relative_costs(times: Sequence[float]) -> list[float]:
+    """From a time for each of `_ROWS`. One unlucky sample must not make a few rows look dear for the server's life."""
+    rising = np.minimum.accumulate(times[::-1])[::-1]  # fewer rows take no longer than more
+    arithmetic = rising[-1] / _ROWS[-1]  # and a further row adds no more than its own
+    bounded = np.minimum(rising, rising[0] + arithmetic * (np.array(_ROWS) - 1))
+    return (np.interp(range(1, _ROWS[-1] + 1), _ROWS, bounded) / bounded[0]).tolist()
 
 
 def _products(packed: Packed) -> Iterator[_TimedMatrix]:
