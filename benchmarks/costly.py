@@ -39,14 +39,14 @@ def _history(times: int) -> Body:
 
 
 def _blanks(times: int) -> Body:
-    return {"text": " ".join(f"Shelf {n} holds ___." for n in range(round(6.4 * times)))}
+    return {"text": " ".join(f"Shelf {n} holds ___." for n in range(10, 10 + 6 * times))}
 
 
 def _block(times: int) -> Body:
-    return HI | {"max_tokens": 32, "diffusion": {"block_length": round(25.6 * times)}}
+    return HI | {"max_tokens": 32, "diffusion": {"block_length": 25 * times}}
 
 
-# Ten times the usual size is at a limit, or past it.
+# Ten times the usual size is close to a limit, or past it.
 COSTLY = {
     "apply": Costly("/v1/apply/completions", _apply, at_once=8),
     "properties": Costly("/v1/completions", _properties, at_once=4),

@@ -44,7 +44,7 @@ def knowing(runtime, text):
 def test_the_given_text_never_changes(family, cache, open_runtime):
     runtime, draw = open_runtime(FOLDER / family, threads=1), random.Random(0)
     for seed in range(12):
-        given = draw.choices(AWKWARD, k=draw.randint(2, 5))
+        given = draw.choices(AWKWARD, k=draw.randint(2, 12))  # more than one lane, of uneven lengths
         blanks = [{"min_tokens": draw.randint(0, 3), "max_tokens": 3} for _ in given]
         parts = [part for pair in zip(given, blanks, strict=True) for part in pair][:-1]
         diffusion = {"block_length": 3, "cache": cache}

@@ -5,7 +5,7 @@ in every gap, with the token after the gap hidden too. A length fits if the mode
 still expects that token next. That can be asked of an empty gap as well.
 
 Every pass runs the whole text. So that passes do not multiply with the gaps, those are filled in lanes of a few
-neighbours, side by side.
+neighbours, side by side. The more gaps there are, the dearer a pass is, and so the shorter the lanes.
 """
 
 import itertools
@@ -26,7 +26,8 @@ from unmask.decoding.diffusion.settings import Parts
 from unmask.families.architecture import Diffusion
 
 _PATIENCE = 6  # lengths that are tried past the best so far
-_GAPS_PER_LANE = 4
+_MAX_GAPS_PER_LANE = 4
+_MAX_WORK = 64  # all the gaps, which set a pass's cost, times those in a lane, which set the number of passes
 
 Item = TypeVar("Item")
 
@@ -76,9 +77,10 @@ class GapCanvas(Canvas):
         self.stretch = range(len(self.tokens))
         self.gap_at = {at: index for index, span in enumerate(self.spans) for at in span}
 
-        lanes = ([at for span in spans for at in span] for spans in _pieces(self.spans, _GAPS_PER_LANE))
+        per_lane = max(1, min(_MAX_GAPS_PER_LANE, _MAX_WORK // len(self.spans)))
+        lanes = ([at for span in spans for at in span] for spans in _pieces(self.spans, per_lane))
         blocks = (_pieces(lane, self._parts.block_length) for lane in lanes)
-        self._rounds = list(itertools.zip_longest(*blocks, fillvalue=()))
+        self._rounds = [list(filter(None, own)) for own in itertools.zip_longest(*blocks)]  # lanes end unevenly
         self._ahead = [at for blocks in self._rounds for block in blocks for at in block]
         self.cursor = self._ahead[0] if self._ahead else len(self.tokens)
 
