@@ -2,7 +2,7 @@
 
 import { $, announce, offer, patch, prefersStillness, submitOnEnter, tell } from "../lib/dom.js";
 import { blankRecording, figuresOf, placesAfter, record, textOf } from "../lib/recording.js";
-import { remember, type } from "../lib/store.js";
+import { remember, type } from "../lib/fields.js";
 import { holdHeight, paced, token } from "../view/denoising.js";
 import { drawPairs, duration } from "../view/figures.js";
 import { frameByFrame, Player } from "../view/player.js";

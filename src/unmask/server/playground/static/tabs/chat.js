@@ -1,6 +1,6 @@
 import { $, announce, fromTemplate, h, offer, patch, prefersStillness, submitOnEnter, tell } from "../lib/dom.js";
 import { answerOf, blankRecording, record } from "../lib/recording.js";
-import { remember, type } from "../lib/store.js";
+import { remember, type } from "../lib/fields.js";
 import { Answer } from "../view/answer.js";
 import { current, restore, save } from "./conversations.js";
 import { allowImages, images, setImages } from "./images.js";

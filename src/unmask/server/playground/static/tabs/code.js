@@ -3,7 +3,7 @@
 import { call, wasStopped } from "../lib/api.js";
 import { diff, unified } from "../lib/diff.js";
 import { $, announce, h, offer, patch, tell } from "../lib/dom.js";
-import { remember, type } from "../lib/store.js";
+import { remember, type } from "../lib/fields.js";
 import { Editor } from "../view/editor.js";
 import { drawPairs, duration } from "../view/figures.js";
 import { runPage } from "../view/preview.js";

@@ -1,7 +1,7 @@
 // The saved conversations, and their list. One is `{id, updated, turns: [{prompt, images, recording}]}`.
 
 import { $, h, patch, tell } from "../lib/dom.js";
-import { deleteConversation, loadConversations, saveConversation } from "../lib/store.js";
+import { deleteConversation, loadConversations, saveConversation } from "../lib/fields.js";
 
 const LAST_OPEN = "unmask.conversation";
 const panel = $("#chat"), drawerButton = $("#open-history");

@@ -2,7 +2,7 @@
 
 import { $, announce, fromTemplate, offer, prefersStillness, submitOnEnter, tell } from "../lib/dom.js";
 import { answerOf, blankRecording, figuresOf, placesAfter, record } from "../lib/recording.js";
-import { remember, type } from "../lib/store.js";
+import { remember, type } from "../lib/fields.js";
 import { drawPlaces, holdHeight } from "../view/denoising.js";
 import { drawFigures, duration } from "../view/figures.js";
 import { Player } from "../view/player.js";

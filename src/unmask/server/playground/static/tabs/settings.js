@@ -2,7 +2,7 @@
 
 import { $ } from "../lib/dom.js";
 import { answerOf } from "../lib/recording.js";
-import { remember } from "../lib/store.js";
+import { remember } from "../lib/fields.js";
 
 const dialog = $("#settings");
 const [system, temperature, effort, schema] = ["system", "temperature", "effort", "schema"]
