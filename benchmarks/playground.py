@@ -20,11 +20,12 @@ from unmask.loading.download import SMALL_MODEL
 from unmask.measure.sse import events
 
 ROUTE = "/v1/chat/completions"
-LONG_PROMPT = "Write a long constraint to Python's standard library, with headings, lists and code examples."
+LONG_PROMPT = "Write a long guide to Python's standard library, with headings, lists and code examples."
 # Adds fields to the page's next request, without putting a proxy in the stream's way.
 AMEND = """fields => {
     const send = window.send ??= fetch;
-    window.fetch = (url, init) => send(url, {...init, body: JSON.stringify({...JSON.parse(init.body), ...fields})});
+    const amended = body => body && JSON.stringify({...JSON.parse(body), ...fields});
+    window.fetch = (url, init) => send(url, {...init, body: amended(init.body)});
 }"""
 # Resolves inside the page, which so is not polled while it is timed.
 FINISHED = """() => new Promise(resolve => {
@@ -32,7 +33,10 @@ FINISHED = """() => new Promise(resolve => {
     new MutationObserver(() => form.matches(".running") || resolve()).observe(form, {attributes: true});
     form.requestSubmit();
 })"""
-LAST_RECORDING = """async () => (await import("./playground/tabs/conversations.js")).current.turns.at(-1).recording"""
+LAST_RECORDING = """async () => {
+    const {answers, byCreation} = await import("./playground/lib/database.js");
+    return answers.all().sort(byCreation).at(-1).recording;
+}"""
 WATCH = """() => {
     window.gaps = [];
     let last = performance.now();

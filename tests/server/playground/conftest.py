@@ -25,23 +25,29 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a server's page. Whatever the test does there, no script may fail or ask another host."""
-    context, faults = browser.new_context(permissions=["clipboard-read", "clipboard-write"]), []
+def context(browser):
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        yield context
+
+
+@pytest.fixture
+def visit(context):
+    """Opens a server's page. Whatever the test does there, none of its scripts may fail or ask another host."""
+    faults = []
 
     def open_page(server, tab=""):
-        page, url = context.new_page(), str(server.client.base_url)
-        page.on("pageerror", faults.append)
+        page = context.new_page()
+        url = str(server.client.base_url)
+        page.on("pageerror", lambda error: f"{url}/playground/" in (error.stack or "") and faults.append(error))
         page.on(
             "request",
             lambda request: request.frame.parent_frame or request.url.startswith(url) or faults.append(request),
         )
         page.goto(f"{url}/#/{tab}")
-        page.locator("#model:not([hidden]), #connection:not([hidden])").wait_for()
+        page.locator("#model:not([hidden]), #connection:not([hidden])").wait_for(state="attached")
         return page
 
     yield open_page
-    context.close()
     assert faults == []
 
 

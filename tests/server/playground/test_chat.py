@@ -5,8 +5,7 @@ import re
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support.driving import amend, ask, assert_accessible, dictate
-from tests.support.servers import UNMASK, serving
+from tests.support.driving import Puppet, amend, ask, assert_accessible, dictate, send
 
 CODE = 'def greet():  # a comment\n    return "hello"'
 MARKDOWN = f"""# Title
@@ -34,7 +33,7 @@ def test_an_answer_is_formatted_measured_copied_and_kept(page):
         expect(answer.locator(selector)).to_have_text(text)
     expect(answer.locator(".syntax-keyword")).to_have_text(["def", "return"])
     expect(answer.locator("a")).to_have_attribute("href", "https://example.invalid/a")
-    expect(answer.locator(".figures")).to_have_text(re.compile(r"s to first answer[\d.]+ tokens/s[\d.]+ tokens/pass"))
+    expect(answer.locator(".figures")).to_have_text(re.compile(r"s to first word[\d.]+ tokens/s[\d.]+ tokens per"))
     for name, text in (("Copy code", CODE), ("Copy the answer", MARKDOWN)):
         page.get_by_role("button", name=name).click()
         assert page.evaluate("navigator.clipboard.readText()") == text
@@ -43,6 +42,7 @@ def test_an_answer_is_formatted_measured_copied_and_kept(page):
     page.locator("#message").fill("Not sent yet")
     page.reload()
     expect(page.locator("#message")).to_have_value("Not sent yet")
+    expect(answer).to_be_visible()
     assert (answer.inner_text(), answer.locator(".track path").get_attribute("d")) == before
     answer.get_by_role("button", name="Colour by pass").click()
     assert_accessible(page)
@@ -128,19 +128,71 @@ def test_by_keyboard_alone_settings_send_stop_and_retry(page):
     expect(page.locator("#canvas")).to_be_visible()
 
 
-def test_a_schema_shapes_the_answer_and_a_refusal_keeps_the_message(page):
+def test_a_broken_schema_is_refused_in_settings_and_a_sound_one_shapes_the_answer(page):
     def use(schema):
-        page.locator("#open-settings").click()
         page.locator("#schema").fill(schema)
         page.get_by_role("button", name="Done").click()
 
-    for schema, reason in (("{oops", "not valid JSON"), ('{"type": "nothing"}', "nothing")):
+    page.locator("#open-settings").click()
+    for schema, reason in (("[]", "in braces"), ("{oops", "not valid JSON"), ('{"type": "nothing"}', "nothing")):
         use(schema)
-        expect(ask(page, "Mine")).to_have_count(0)
-        expect(page.locator("#chat-notice")).to_contain_text(reason)
-        expect(page.locator("#message")).to_have_value("Mine")
+        expect(page.locator("#settings .notice")).to_contain_text(reason)
+    page.keyboard.press("Escape")
+    expect(ask(page, "Mine")).to_have_count(0)
+    expect(page.locator("#chat-notice")).to_contain_text("nothing")
+    expect(page.locator("#message")).to_have_value("Mine")
+
+    page.locator("#open-settings").click()
     use('{"properties": {"a": {"enum": ["x"]}}, "required": ["a"], "type": "object", "additionalProperties": false}')
+    expect(page.locator("#settings")).to_be_hidden()
     assert json.loads(ask(page).locator("pre").text_content()) == {"a": "x"}
+
+
+def test_an_error_is_in_plain_words_and_stays_in_its_conversation(page):
+    ask(page, "\u2603" * 40_000)
+    expect(page.locator("#chat-notice")).to_contain_text("more than the model can read at once")
+    page.locator("#new-chat").click()
+    expect(page.locator("#chat-notice")).to_be_hidden()
+
+    puppet = Puppet(page)
+    send(page, "First")
+    page.locator("#new-chat").click()
+    puppet.send({"error": {"message": "It broke."}})
+    page.get_by_role("button", name="First", exact=True).click()
+    expect(page.locator(".answer .notice")).to_have_text("It broke.")
+    expect(page.locator("#chat-notice")).to_be_hidden()
+
+
+def test_a_double_click_sends_once_and_escape_stops_from_anywhere(page):
+    puppet = Puppet(page)
+    page.locator("#message").fill("Hi")
+    page.get_by_role("button", name="Send").dblclick()
+    assert puppet.hung_up == [False]
+    page.locator("#chat-tab").focus()
+    page.keyboard.press("Escape")
+    assert puppet.hung_up == [True]
+
+
+def test_the_prompts_progress_and_then_the_thinking_are_shown_live(page):
+    puppet = Puppet(page)
+    send(page, "Why?")
+    puppet.send({"prompt_progress": {"total": 2048, "cache": 0, "processed": 512}})
+    expect(page.locator(".reading")).to_have_text("Reading 512 of 2,048 tokens")
+    puppet.send({"prompt_progress": {"total": 2048, "cache": 0, "processed": 2048}})
+    for words in ("Let me ", "<b>see</b>."):
+        puppet.send({"choices": [{"delta": {"reasoning_content": words}}]})
+    thought = page.locator(".thinking p")
+    expect(thought).to_have_text("Let me <b>see</b>.")
+    expect(thought).to_be_visible()
+    expect(page.locator(".reading")).to_be_hidden()
+    puppet.finish("Because.")
+    expect(thought).to_be_hidden()
+
+    puppet.answer("And?", "So.")
+    assert [message["content"] for message in puppet.requests[1]["messages"]] == ["Why?", "Because.", "And?"]
+    page.reload()
+    page.get_by_text("Thought for").click()
+    expect(thought.first).to_be_visible()
 
 
 def test_images_are_offered_only_to_a_model_that_takes_them(page, server):
@@ -159,26 +211,6 @@ def test_images_are_offered_only_to_a_model_that_takes_them(page, server):
     assert sent[0]["messages"][0]["content"][0] == {"type": "image_url", "image_url": {"url": url}}
     expect(page.locator("#chat-notice")).to_be_visible()  # the real model does not take them
     expect(page.locator("#attached img")).to_have_attribute("src", url)
-
-
-def test_a_wrong_key_and_a_server_that_goes_away(visit, model_folder):
-    with serving(*UNMASK, "--model", str(model_folder), "--backend", "native", "--api-key", "sesame") as server:
-        page = visit(server)
-        page.locator("#key").fill("wrong")
-        page.locator("#key").press("Enter")
-        ask(page, "Mine")
-        expect(page.locator("#chat-notice")).to_contain_text("key")
-        expect(page.locator("#message")).to_have_value("Mine")
-        page.locator("#key").fill("sesame")
-        page.locator("#key").press("Enter")
-        expect(page.locator("#connection")).to_be_hidden()
-        dictate(page, "Hello")
-        answer = ask(page)
-    answer.get_by_role("button", name="Retry").click()
-    expect(page.locator("#chat-notice")).to_contain_text("not answering")
-    expect(answer.locator(".prose")).to_have_text("Hello")
-    ask(page, "Still mine")
-    expect(page.locator("#message")).to_have_value("Still mine")
 
 
 def test_a_stream_that_is_cut_short_keeps_its_text_and_says_so(page):

@@ -7,7 +7,7 @@ import socket
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.driving import ask, dictate
+from tests.support.driving import ask, dictate, inside_preview
 
 
 @pytest.fixture
@@ -51,18 +51,17 @@ const tries = [
 Promise.allSettled(tries.map(async (one) => one()))
   .then((ends) => document.querySelector("p").textContent = ends.map((end) => end.status).join(" "));"""
     dictate(page, f"Here:\n```html\n{html}\n```\n```js\n{script}\n```")
-    ask(page).get_by_role("button", name="Run page").click()
-    inside = page.frame_locator("#preview iframe").frame_locator("iframe")
+    ask(page)
+    inside = inside_preview(page)
     expect(inside.locator("p")).to_have_text(" ".join(["rejected"] * 8))
-    expect(page.locator("#preview .notice")).to_contain_text("was not loaded")
+    expect(page.locator("#chat .problems")).to_contain_text("was not loaded")
     inside.locator("button").click()
     expect(inside.locator("button")).to_have_text("7")
-    page.keyboard.press("Escape")
-    expect(page.locator("#preview iframe")).to_have_count(0)
 
-    page.get_by_role("button", name="Run page").first.click()
     inside.get_by_role("link").click()
-    page.wait_for_timeout(200)
+    expect(page.locator("#chat .messages")).to_contain_text("cannot follow the link")
+    inside.locator("p").evaluate(f"() => location = 'http://{address}/'")
+    expect(page.locator("#chat .problems")).to_contain_text("tried to leave")
     assert not knocks()
     with contextlib.closing(socket.create_connection(("127.0.0.1", int(address.split(":")[1])))):
         assert knocks()
@@ -73,5 +72,6 @@ def test_only_the_packages_files_are_served(server):
     assert index.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
     assert server.client.get("/", headers={"if-none-match": index.headers["etag"]}).status_code == 304
     assert server.client.get("/playground/main.js").headers["content-type"].startswith("text/javascript")
+    assert "@codemirror/view" in server.client.get("/playground/vendor/codemirror-licences.txt").text
     for name in ("..%2F__init__.py", "lib", "nothing.js"):
         assert server.client.get(f"/playground/{name}").status_code == 404

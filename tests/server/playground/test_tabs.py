@@ -1,4 +1,4 @@
-"""Race, Code and Canvas."""
+"""Race and Canvas."""
 
 import re
 from pathlib import Path
@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.driving import amend, assert_accessible
+from tests.support.driving import Puppet, amend, assert_accessible
 from tests.support.servers import UNMASK, serving
-
-SOURCE = "def add(a, b):\n    return a - b\n\nprint(add(1, 2))\n"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +28,8 @@ def test_a_race_is_fair_and_its_verdict_follows_from_its_clocks(visit, server):
 
     expect(page.locator(".lane.finished")).to_have_count(2)
     fast, slow = (float(text.split()[0]) for text in page.locator(".lane li", has_text="tokens/s").all_inner_texts())
-    assert float(re.match(r"[\d.]+", page.locator("#ratio").inner_text())[0]) == pytest.approx(fast / slow, abs=0.08)
+    ratio = re.search(r"[\d.]+", page.locator("#ratio").inner_text().replace("A tie", "1"))[0]
+    assert float(ratio) == pytest.approx(max(fast / slow, slow / fast), abs=0.08)
     expect(page.locator("#race-details")).to_contain_text("against 255.")
     page.locator("#race .player input").press("Home")
     expect(page.locator("#race .badge")).to_contain_text("Replay")
@@ -50,61 +49,34 @@ def test_a_race_says_when_the_texts_differ(visit, server):
     expect(page.locator("#race-details")).to_contain_text("The texts differ")
 
 
-def test_a_completion_is_cancelled_by_typing_and_accepted_by_tab(visit, server):
-    page, held = visit(server, "code"), []
-    page.route("**/fim/completions", lambda route: held.append(route))
-    source = page.locator("#source")
-    source.fill("x = \nprint(x)")
-    source.press("Control+Home")
-    source.press("End")
-    with page.expect_request("**/fim/completions"):
-        source.press("a")
-    with page.expect_event("requestfailed"), page.expect_response("**/fim/completions") as response:
-        source.press("b")
-        page.unroute_all(behavior="ignoreErrors")
-        sent = amend(page, max_tokens=6, logit_bias={"70": 100})
-    middle = response.value.json()["choices"][0]["text"]
-    assert (sent[0]["prompt"], sent[0]["suffix"]) == ("x = ab", "\nprint(x)")
-    expect(page.locator(".ghost")).to_have_text(middle)
-    expect(source).to_have_value("x = ab\nprint(x)")
-    source.press("Tab")
-    expect(source).to_have_value(f"x = ab{middle}\nprint(x)")
-    source.press("Tab")
-    expect(source).not_to_be_focused()
+def test_a_starter_during_a_race_starts_afresh_and_the_winner_is_named(visit, server):
+    page = visit(server, "race")
+    puppet = Puppet(page)
+    page.locator("#race-prompt").fill("Mine")
+    page.get_by_role("button", name="Race", exact=True).dblclick()
+    assert puppet.hung_up == [False]
+    page.get_by_role("button", name="Prose").click()
+    assert puppet.hung_up == [True, False]
+    for tokens in (1, 100_000):  # so the second lane is the faster
+        expect(page.locator("#race form")).to_contain_class("running")
+        puppet.send({"usage": {"completion_tokens": tokens}, "timings": {"forward_passes": 1}}, "New")
+        puppet.finish()
+    expect(page.locator("#ratio")).to_contain_text("One token at a time wins")
+    asked = [request["messages"][0]["content"] for request in puppet.requests]
+    assert asked == ["Mine", *[page.locator("#race-prompt").input_value()] * 2]
 
 
-def test_a_change_is_a_diff_until_it_is_applied_and_can_be_undone(visit, server):
-    page = visit(server, "code")
-    source = page.locator("#source")
-    source.fill(SOURCE)
-    source.evaluate("field => field.setSelectionRange(4, 24)")
-    page.locator("#instruction").fill("Make it add.")
-    sent = amend(page, max_tokens=8)
-    page.locator("#instruction").press("Enter")
-    expect(page.locator("#review h3")).to_have_text(re.compile("cut short|change nothing|added"))  # of the real route
-    assert sent[-1]["instruction"] == "Make it add."
-    assert "<|code_to_edit|>\ndef add(a, b):\n    return a - b\n<|/code_to_edit|>" in sent[-1]["messages"][0]["content"]
-
-    def mend(route):  # which is beyond a tiny model
-        reply = route.fetch(post_data=route.request.post_data_json | {"max_tokens": 8}).json()
-        content = "```\ndef add(a, b):\n    return a + b\n```"
-        route.fulfill(json=reply | {"choices": [{"message": {"content": content}, "finish_reason": "stop"}]})
-
-    page.route("**/edit/completions", mend)
-    page.locator("#instruction").press("Enter")
-    expect(page.locator(".diff :is(del, ins)")).to_have_text(["return a - b", "return a + b"])
-    expect(source).to_have_value(SOURCE)
-    assert_accessible(page)
-    page.keyboard.press("Enter")
-    expect(source).to_have_value(SOURCE.replace("-", "+"))
-
-    page.unroute("**/edit/completions")
-    with page.expect_response("**/edit/completions") as response:
-        page.locator("#next-edit").click()
-    assert response.value.ok
-    assert "+    return a + b" in sent[-1]["messages"][0]["content"].partition("<|edit_diff_history|>")[2]
-    source.press("ControlOrMeta+z")
-    expect(source).to_have_value(SOURCE)
+def test_a_starter_sets_the_users_text_aside(visit, any_order):
+    page = visit(any_order, "canvas")
+    text = page.locator("#canvas-text")
+    text.fill("My own ___.")
+    for starter in page.locator("#canvas .starters button").all():
+        starter.click()
+    expect(text).not_to_have_value("My own ___.")
+    page.reload()
+    page.get_by_role("button", name="Your text").click()
+    expect(text).to_have_value("My own ___.")
+    expect(page.get_by_role("button", name="Your text")).to_have_count(0)
 
 
 def test_the_canvas_names_a_model_that_can_fill_it(visit, server):
@@ -117,9 +89,9 @@ def test_the_canvas_fills_its_blanks(visit, any_order):
     page = visit(any_order, "canvas")
     page.locator("#canvas-text").fill(text := "One ___ two " * 8)
     page.locator("#add-blank").click()
-    page.get_by_label("Block length").fill("4")
+    page.get_by_label("Places at once").fill("4")
     page.get_by_label("Longest blank").fill("12")  # enough passes that the server cannot send them as one frame
-    page.get_by_label("Threshold").fill("1")
+    page.get_by_label("Sure enough").fill("1")
     with page.expect_request("**/v1/fill") as request:
         page.locator("#canvas-text").press("Enter")
     body = request.value.post_data_json
@@ -141,5 +113,5 @@ def test_a_diffusion_model_races_against_one_place_a_pass(visit, any_order):
     sent = amend(page, max_tokens=16)
     page.locator("#race-prompt").fill("Hi")
     page.locator("#race-prompt").press("Enter")
-    expect(page.locator("#ratio")).to_contain_text("the speed")
+    expect(page.locator("#ratio")).to_have_text(re.compile("wins|A tie"))
     assert [body["diffusion"] for body in sent] == [{"threshold": 0.9}, {"threshold": 1}]

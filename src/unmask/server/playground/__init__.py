@@ -9,7 +9,13 @@ from starlette.exceptions import HTTPException
 _FOLDER = Path(__file__).parent / "static"
 _PREFIX = "/playground/"
 # Not from `mimetypes`: on Windows it asks the registry, where .js is often text/plain.
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain",
+}
 
 _PAGE = {
     "content-security-policy": (
@@ -21,9 +27,9 @@ _PAGE = {
 # A page that the model wrote may run what it holds, in an origin of its own, and reach nothing.
 _PREVIEW = {
     "content-security-policy": (
-        "sandbox allow-scripts allow-forms allow-pointer-lock; default-src 'none'; "
+        "sandbox allow-scripts allow-forms allow-modals allow-pointer-lock; default-src 'none'; "
         "script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:; "
-        "media-src data: blob:; font-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+        "media-src data: blob:; font-src data:; base-uri about:; form-action 'none'; frame-ancestors 'self'"
     ),
     "connection-allowlist": "()",  # also covers WebRTC and preconnect, which a content security policy does not
     "x-dns-prefetch-control": "off",

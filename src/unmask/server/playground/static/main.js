@@ -1,15 +1,14 @@
-// The tabs, and the connection to the server.
+// The tabs, and what all of them share.
 
-import { call, useKey } from "./lib/api.js";
-import { $, fromTemplate, tell } from "./lib/dom.js";
-import * as canvas from "./tabs/canvas.js";
+import { $, focusIfHandy, fromTemplate, tell } from "./lib/dom.js";
+import "./tabs/canvas.js";
 import * as chat from "./tabs/chat.js";
-import * as code from "./tabs/code.js";
+import "./tabs/code.js";
+import { connect } from "./tabs/connection.js";
 import * as race from "./tabs/race.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 const panelOf = (tab) => $(`#${tab.getAttribute("aria-controls")}`);
-const banner = $("#connection"), key = $("#key");
 
 /** Shows the tab that the address names, or else the first that the model can serve. */
 function showTab() {
@@ -20,6 +19,22 @@ function showTab() {
     tab.tabIndex = tab === chosen ? 0 : -1;
     panelOf(tab).hidden = tab !== chosen;
   }
+}
+
+function adapt(model) {
+  for (const panel of tabs.map(panelOf)) {
+    panel.classList.toggle("unsupported", !model.supported_endpoints.includes(panel.dataset.needs));
+  }
+  chat.adapt(model);
+  race.adapt(model);
+  showTab();
+}
+
+/** Stop takes the place of the button that starts, so the second half of a double click would undo the first. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest(".go, .stop, .starters, .once")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 tabs.forEach((tab, index) => {
@@ -36,38 +51,10 @@ tabs.forEach((tab, index) => {
   };
 });
 
-function showTrouble(message, needsKey) {
-  banner.hidden = false;
-  key.parentElement.hidden = !needsKey;
-  tell($("p", banner), message);
-  if (needsKey) key.focus();
-}
-
-async function connect() {
-  let model;
-  try {
-    [model] = (await call("models")).data;
-  } catch (error) {
-    return showTrouble(error.message, error.status === 401);
-  }
-  banner.hidden = true;
-  tell($("#model"), model.id.split("/").at(-1));
-  $("#model").title = `${model.id}, with a context of ${model.context_length} tokens`;
-  for (const panel of tabs.map(panelOf)) {
-    panel.classList.toggle("unsupported", !model.supported_endpoints.includes(panel.dataset.needs));
-  }
-  for (const tab of [chat, race, code, canvas]) tab.adapt?.(model);
-  showTab();
-}
-
-banner.onsubmit = (event) => {
-  event.preventDefault();
-  if (key.value) useKey(key.value.trim());
-  connect();
-};
-addEventListener("keyrefused", (event) => showTrouble(event.detail, true));
+addEventListener("click", ignoreSecondClick, { capture: true });
+addEventListener("storagetrouble", (event) => tell($("#storage-trouble"), event.detail));
 addEventListener("hashchange", showTab);
 for (const slot of document.querySelectorAll("[data-template]")) slot.replaceWith(fromTemplate(slot.dataset.template));
 showTab();
-await connect();
-if (document.activeElement === document.body && matchMedia("(pointer: fine)").matches) $("#message").focus();
+await connect(adapt);
+if (document.activeElement === document.body) focusIfHandy($("#message"));

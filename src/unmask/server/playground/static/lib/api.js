@@ -3,49 +3,94 @@
 const KEY = "unmask.key";
 const GONE = "The server is not answering; check that it is still running, then try again.";
 
+// The API's own messages speak of headers and fields, which nobody on this page can set.
+const PLAINLY = {
+  invalid_api_key: "The server needs its API key; enter it at the top of the page.",
+  rate_limit_reached: "The server is busy; try again in a moment.",
+  request_too_large: "This is more than the server takes at once; send less.",
+  unsupported_endpoint: "This model cannot do that.",
+};
+const TOO_LONG = {
+  "chat/completions": "This is more than the model can read at once; shorten the message, or start a new chat.",
+  "edit/completions": "This is more code than the model can rewrite at once; select fewer lines.",
+  "fill": "This text is more than the model can read at once; shorten it, or make the blanks shorter.",
+};
+
+let expectedModel;
+
+export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const useKey = (key) => sessionStorage.setItem(KEY, key);
 export const wasStopped = (error) => error.name === "AbortError";
+export const expectModel = (id) => expectedModel = id;
 
-function lost(error) {
-  throw wasStopped(error) ? error : new Error(GONE);
+/** The server may have restarted, with another model or key. */
+function doubt(route) {
+  if (route !== "models") dispatchEvent(new Event("serverdoubt"));
+}
+
+function checkAuthor(route, reply) {
+  if (reply.model && reply.model !== expectedModel) doubt(route);
+}
+
+function lost(route, error) {
+  if (error && wasStopped(error)) throw error;
+  doubt(route);
+  throw new Error(GONE);
+}
+
+function failure(route, { code, message } = {}, status) {
+  const plain = code === "context_length_exceeded" ? TOO_LONG[route] : PLAINLY[code];
+  const shown = plain ?? message ?? `The server failed with status ${status}; try again.`;
+  doubt(route);
+  return Object.assign(new Error(shown), { status });
 }
 
 async function send(route, body, signal) {
-  const key = sessionStorage.getItem(KEY);
+  const headers = { "content-type": "application/json" };
+  if (hasKey()) headers.authorization = `Bearer ${sessionStorage.getItem(KEY)}`;
   const response = await fetch(`v1/${route}`, {
     method: body ? "POST" : "GET",
-    headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
+    headers,
     body: body && JSON.stringify(body),
     signal,
-  }).catch(lost);
+  }).catch((error) => lost(route, error));
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
-  const message = reply?.error?.message ?? `The server answered with status ${response.status}; try again.`;
-  if (response.status === 401) dispatchEvent(new CustomEvent("keyrefused", { detail: message }));
-  throw Object.assign(new Error(message), { status: response.status });
+  throw failure(route, reply?.error, response.status);
 }
 
 /** A GET, or a POST if there is a body. */
 export async function call(route, body, signal) {
-  return (await send(route, body, signal)).json().catch(lost);
+  const response = await send(route, body, signal);
+  const reply = await response.json().catch((error) => lost(route, error));
+  checkAuthor(route, reply);
+  return reply;
+}
+
+/** Throws if the server would refuse `body`. It checks a stream before the first byte, so hanging up then is enough. */
+export async function validate(route, body) {
+  const response = await send(route, { ...body, stream: true });
+  await response.body.cancel();
 }
 
 /** Yields the chunks of a stream of denoising frames. */
 export async function* stream(route, body, signal) {
   const asked = { ...body, stream: true, diffusing: true, stream_options: { include_usage: true } };
-  const reader = (await send(route, asked, signal)).body.getReader(), decoder = new TextDecoder();
+  const response = await send(route, asked, signal);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
+  let last = {};
   while (true) {
-    const { value, done } = await reader.read().catch(lost);
-    if (done) throw new Error(GONE);
-    const lines = (unfinished + decoder.decode(value, { stream: true })).split("\n");
+    const { value, done } = await reader.read().catch((error) => lost(route, error));
+    if (done) lost(route);
+    const lines = (unfinished + value).split("\n");
     unfinished = lines.pop();
     for (const line of lines.filter((line) => line.startsWith("data:"))) {
       const data = line.slice("data:".length).trim();
-      if (data === "[DONE]") return;
-      const chunk = JSON.parse(data);
-      if (chunk.error) throw new Error(chunk.error.message);
-      yield chunk;
+      if (data === "[DONE]") return checkAuthor(route, last);
+      last = JSON.parse(data);
+      if (last.error) throw failure(route, last.error);
+      yield last;
     }
   }
 }

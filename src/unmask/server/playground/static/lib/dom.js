@@ -78,14 +78,20 @@ export function submitOnEnter(field) {
   });
 }
 
-/** Buttons that each hand one of `starters` to `choose`. */
-export function offer(parent, starters, choose) {
-  const button = (starter) =>
-    h(
-      "button",
-      { type: "button", onclick: () => choose(starter) },
-      h("b", {}, starter.title),
-      h("span", {}, starter.text),
-    );
-  patch(parent, starters.map(button));
+/** Calls `act` on Esc while `panel` is on show, wherever the focus is. */
+export function onEscape(panel, act) {
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape" && !panel.hidden && !$("dialog[open]")) act();
+  });
+}
+
+/** Moves the focus to `field`, unless that would bring up a touch keyboard. */
+export function focusIfHandy(field) {
+  if (matchMedia("(pointer: fine)").matches) field.focus();
+}
+
+export function download(name, text, type) {
+  const href = URL.createObjectURL(new Blob([text], { type }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

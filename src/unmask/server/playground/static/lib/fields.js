@@ -1,19 +1,33 @@
-// What survives a reload. It stays in this browser.
+// Settings and unsent text, which survive a reload. Each browser tab keeps its own; a new one starts from the latest.
 
 const VERSION = 1;
-const nameOf = (field) => `unmask.${VERSION}.${field.id}`;
+const nameOf = (id) => `unmask.${VERSION}.${id}`;
+
+export function recall(id) {
+  try {
+    return JSON.parse(sessionStorage.getItem(nameOf(id)) ?? localStorage.getItem(nameOf(id)));
+  } catch { // damaged or forbidden: the default will do
+    return null;
+  }
+}
+
+export function keep(id, value) {
+  try {
+    sessionStorage.setItem(nameOf(id), JSON.stringify(value));
+    localStorage.setItem(nameOf(id), JSON.stringify(value));
+  } catch { /* full or forbidden: the page still holds it */ }
+}
+
+export function forget(id) {
+  sessionStorage.removeItem(nameOf(id));
+  localStorage.removeItem(nameOf(id));
+}
 
 /** Restores a form field from the last visit, and saves it on each input. */
 export function remember(field) {
   const property = field.type === "checkbox" ? "checked" : "value";
-  try {
-    field[property] = JSON.parse(localStorage.getItem(nameOf(field))) ?? field[property];
-  } catch { /* damaged or forbidden: the default will do */ }
-  field.addEventListener("input", () => {
-    try {
-      localStorage.setItem(nameOf(field), JSON.stringify(field[property]));
-    } catch { /* full or forbidden: the field still holds it */ }
-  });
+  field[property] = recall(field.id) ?? field[property];
+  field.addEventListener("input", () => keep(field.id, field[property]));
   return field;
 }
 
@@ -22,25 +36,3 @@ export function type(field, value) {
   field.value = value;
   field.dispatchEvent(new Event("input", { bubbles: true }));
 }
-
-// Frames and images outgrow localStorage. With a record for each conversation, two windows can both save.
-let database;
-
-async function transact(mode, act) {
-  database ??= new Promise((resolve, reject) => {
-    const request = indexedDB.open("unmask", VERSION);
-    request.onupgradeneeded = () => request.result.createObjectStore("conversations", { keyPath: "id" });
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
-  const transaction = (await database).transaction("conversations", mode);
-  const request = act(transaction.objectStore("conversations"));
-  return new Promise((resolve, reject) => {
-    transaction.oncomplete = () => resolve(request.result);
-    transaction.onabort = () => reject(transaction.error);
-  });
-}
-
-export const loadConversations = () => transact("readonly", (store) => store.getAll());
-export const saveConversation = (conversation) => transact("readwrite", (store) => store.put(conversation));
-export const deleteConversation = (id) => transact("readwrite", (store) => store.delete(id));

@@ -8,13 +8,14 @@ const PAUSE_MS = 300;
 const HINT = "Pause while typing, or press Ctrl+Space, for a completion.";
 
 export function completeInline(editor, notice) {
-  const { field } = editor, status = $("#completion-status"), acceptButton = $("#accept-completion");
-  let timer, request, caret;
+  const status = $("#completion-status");
+  const acceptButton = $("#accept-completion");
+  let timer;
+  let request;
 
   function dismiss() {
     clearTimeout(timer);
     request?.abort();
-    caret = field.selectionStart;
     if (editor.ghost) editor.suggest(null);
     acceptButton.hidden = true;
     status.textContent = HINT;
@@ -22,9 +23,10 @@ export function completeInline(editor, notice) {
 
   async function ask() {
     dismiss();
-    if (field.selectionEnd !== caret || !editor.text.trim()) return;
-    const at = caret, began = performance.now();
-    const body = { prompt: editor.text.slice(0, at), suffix: editor.text.slice(at), max_tokens: 48, temperature: 0 };
+    const { text: source, selection: { from: at, empty } } = editor;
+    if (!empty || !source.trim()) return;
+    const body = { prompt: source.slice(0, at), suffix: source.slice(at), max_tokens: 48, temperature: 0 };
+    const began = performance.now();
     request = new AbortController();
     status.textContent = "Completing…";
     try {
@@ -43,28 +45,27 @@ export function completeInline(editor, notice) {
     }
   }
 
+  /** A suggestion that has been scrolled out of sight is shown first. With none, Tab leaves the editor. */
   function accept() {
+    if (!editor.ghost) return false;
     const { at, text } = editor.ghost;
-    editor.replace(at, at, text);
-    dismiss();
+    if (editor.isInView(at)) editor.replace(at, at, text);
+    else editor.reveal(at);
+    return true;
   }
 
-  field.addEventListener("input", (event) => {
+  editor.keys.push({ key: "Tab", run: accept }, { key: "Ctrl-Space", run: ask, preventDefault: true });
+  editor.addEventListener("open", dismiss);
+  editor.addEventListener("edit", ({ detail: { typed, before, after, from, to } }) => {
+    const inserted = after.length > before.length - (to - from);
     dismiss();
-    if (event.inputType?.startsWith("insert")) timer = setTimeout(ask, PAUSE_MS);
+    if (typed && inserted) timer = setTimeout(ask, PAUSE_MS);
   });
-  // With nothing to accept, Tab leaves the editor, as it leaves any other field.
-  field.addEventListener("keydown", (event) => {
-    if (event.key === "Tab" && !event.shiftKey && editor.ghost) accept();
-    else if (event.code === "Space" && event.ctrlKey) ask();
-    else if (event.key === "Escape") dismiss();
-    else return;
-    event.preventDefault();
-  });
-  document.addEventListener("selectionchange", () => {
-    if (field.selectionStart !== caret || field.selectionEnd !== caret) dismiss();
+  editor.addEventListener("select", ({ detail: { byPointer } }) => {
+    // Taking a suggestion away moves the lines below it, which must not happen under a pressed button.
+    if (byPointer && editor.ghost) addEventListener("click", dismiss, { once: true });
+    else dismiss();
   });
   acceptButton.onclick = accept;
-  dismiss();
   return { ask, dismiss };
 }

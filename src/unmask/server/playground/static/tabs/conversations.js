@@ -1,17 +1,29 @@
-// The saved conversations, and their list. One is `{id, updated, turns: [{prompt, images, recording}]}`.
+// Which conversation is open, and the list of the others.
 
-import { $, h, patch, tell } from "../lib/dom.js";
-import { deleteConversation, loadConversations, saveConversation } from "../lib/fields.js";
+import { answers, byCreation, conversations, loaded, newId, turns } from "../lib/database.js";
+import { $, h, patch } from "../lib/dom.js";
 
 const LAST_OPEN = "unmask.conversation";
-const panel = $("#chat"), drawerButton = $("#open-history");
-const blank = () => ({ id: `${Date.now()}-${Math.random()}`, updated: 0, turns: [] });
 
-let saved = [], onOpen;
-export let current = blank();
+const panel = $("#chat");
+const drawerButton = $("#open-history");
+let onOpen;
 
-function complain(error) {
-  tell($("#chat-notice"), `This browser is not keeping conversations (${error?.message}); they will go with a reload.`);
+/** The id of the open conversation, which is stored once it has a turn. */
+export let current = sessionStorage.getItem(LAST_OPEN) ?? newId();
+
+export const turnsOf = (id) => turns.all().filter((turn) => turn.conversation === id).sort(byCreation);
+export const answersTo = (turn) => answers.all().filter((answer) => answer.turn === turn.id).sort(byCreation);
+export const chosenAnswer = (turn) => answersTo(turn).sort((a, b) => a.chosen - b.chosen).at(-1);
+
+export function addTurn(turn) {
+  if (!conversations.get(turn.conversation)) conversations.put({ id: turn.conversation });
+  turns.put(turn);
+}
+
+export function removeTurn(turn) {
+  for (const { id } of answersTo(turn)) answers.delete(id);
+  turns.delete(turn.id);
 }
 
 function showDrawer(shown) {
@@ -19,63 +31,68 @@ function showDrawer(shown) {
   drawerButton.setAttribute("aria-expanded", shown);
 }
 
-function open(conversation) {
-  current = conversation;
-  sessionStorage.setItem(LAST_OPEN, current.id);
+function open(id) {
   showDrawer(false);
+  if (id === current) return;
+  current = id;
+  sessionStorage.setItem(LAST_OPEN, id);
   drawList();
   onOpen();
 }
 
-function remove(conversation) {
-  conversation.turns = []; // so that an answer still in flight does not save it again
-  save(conversation);
-  if (conversation === current) open(blank());
+function remove(id) {
+  conversations.delete(id);
+  turnsOf(id).forEach(removeTurn);
   $("#new-chat").focus();
 }
 
+function item([{ conversation: id, prompt }]) {
+  const title = prompt.trim().slice(0, 80) || "An image";
+  const choose = { type: "button", "aria-current": id === current, onclick: () => open(id) };
+  const onclick = () => confirm(`Delete “${title}”?`) && remove(id);
+  return h(
+    "li",
+    {},
+    h("button", choose, title),
+    h("button", { type: "button", class: "delete", "aria-label": `Delete ${title}`, onclick }, "×"),
+  );
+}
+
 function drawList() {
-  const item = (conversation) => {
-    const title = conversation.turns[0].prompt.trim().slice(0, 80) || "An image";
-    const choose = { type: "button", "aria-current": conversation === current, onclick: () => open(conversation) };
-    const onclick = () => confirm(`Delete “${title}”?`) && remove(conversation);
-    return h(
-      "li",
-      {},
-      h("button", choose, title),
-      h("button", { type: "button", class: "delete", "aria-label": `Delete ${title}`, onclick }, "×"),
-    );
-  };
-  patch($("#history ul"), saved.map(item));
+  const kept = turns.all().filter((turn) => conversations.get(turn.conversation)).sort(byCreation);
+  const groups = [...Map.groupBy(kept, (turn) => turn.conversation).values()];
+  groups.sort((a, b) => byCreation(b.at(-1), a.at(-1)));
+  patch($("#history ul"), groups.map(item));
 }
 
-/** A conversation with no turns is forgotten. */
-export function save(conversation) {
-  const kept = conversation.turns.length > 0;
-  conversation.updated = Date.now();
-  saved = [...(kept ? [conversation] : []), ...saved.filter((other) => other !== conversation)];
-  drawList();
-  return (kept ? saveConversation(conversation) : deleteConversation(conversation.id)).catch(complain);
-}
-
-/** Loads the list, and reopens what this window had open. `opened` is called whenever `current` has changed. */
+/** `opened` is called once the stored conversations are loaded, and whenever another one is opened. */
 export async function restore(opened) {
   onOpen = opened;
-  saved = (await loadConversations().catch(complain) ?? []).sort((a, b) => b.updated - a.updated);
-  open(saved.find(({ id }) => id === sessionStorage.getItem(LAST_OPEN)) ?? current);
+  sessionStorage.setItem(LAST_OPEN, current);
+  await loaded;
+  drawList();
+  opened();
 }
 
+turns.watch(drawList);
+conversations.watch(({ id, record }) => {
+  if (!record && id === current) open(newId());
+  drawList();
+});
+
 $("#new-chat").onclick = () => {
-  open(blank());
+  open(newId());
   $("#message").focus();
 };
 drawerButton.onclick = () => {
   showDrawer(!panel.classList.contains("history-open"));
   $("#new-chat").focus();
 };
-$("#history").addEventListener("keydown", (event) => {
-  if (event.key !== "Escape") return;
+$("#history-backdrop").onclick = () => showDrawer(false);
+// Before any other listener, since an Esc that closes the list must not stop an answer too.
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || panel.hidden || !panel.classList.contains("history-open")) return;
+  event.stopPropagation();
   showDrawer(false);
   drawerButton.focus();
-});
-$("#history-backdrop").onclick = () => showDrawer(false);
+}, { capture: true });

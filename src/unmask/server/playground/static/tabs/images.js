@@ -2,9 +2,10 @@
 
 import { $, h, patch, tell } from "../lib/dom.js";
 
-const MOST_MB = 10;
+const MAX_MB = 10;
 const TYPES = ["image/png", "image/jpeg", "image/webp", "image/gif"];
-const picker = $("#image-picker"), button = $("#add-image");
+const picker = $("#image-picker");
+const button = $("#add-image");
 
 export let images = [];
 
@@ -32,7 +33,7 @@ function attach(files) {
   for (const file of files) {
     const refuse = (why) => tell($("#chat-notice"), `${file.name} ${why}; choose another image.`);
     if (!TYPES.includes(file.type)) refuse("is not a PNG, JPEG, WebP or GIF");
-    else if (file.size > MOST_MB << 20) refuse(`is larger than ${MOST_MB} MB`);
+    else if (file.size > MAX_MB << 20) refuse(`is larger than ${MAX_MB} MB`);
     else {
       const reader = new FileReader();
       reader.onload = () => setImages([...images, reader.result]);

@@ -1,17 +1,22 @@
 // The same prompt decoded two ways. The runs take turns, and nothing but a status is drawn while one is timed.
 
-import { $, announce, fromTemplate, offer, prefersStillness, submitOnEnter, tell } from "../lib/dom.js";
+import { $, announce, fromTemplate, prefersStillness, submitOnEnter, tell } from "../lib/dom.js";
+import { remember } from "../lib/fields.js";
 import { answerOf, blankRecording, figuresOf, placesAfter, record } from "../lib/recording.js";
-import { remember, type } from "../lib/fields.js";
+import { Runner } from "../lib/runner.js";
 import { drawPlaces, holdHeight } from "../view/denoising.js";
-import { drawFigures, duration } from "../view/figures.js";
+import { counted, drawFigures, duration } from "../view/figures.js";
 import { Player } from "../view/player.js";
-import { STARTERS } from "./starters.js";
+import { offerFor, STARTERS } from "./starters.js";
 
 const FAIR = { temperature: 0, seed: 0, cache_prompt: false, max_tokens: 256 };
 const TICK_MS = 25;
 
-const panel = $("#race"), form = $("form", panel), notice = $(".notice", panel), prompt = remember($("#race-prompt"));
+const panel = $("#race");
+const form = $("form", panel);
+const notice = $(".notice", panel);
+const prompt = remember($("#race-prompt"));
+const runner = new Runner(form, prompt);
 const player = new Player(draw);
 const lanes = ["In parallel", "One token at a time"].map((name) => {
   const element = fromTemplate("lane");
@@ -21,23 +26,21 @@ const lanes = ["In parallel", "One token at a time"].map((name) => {
 });
 $(".lanes", panel).before(player.element);
 
-let running = null;
-
 export function adapt({ decodings }) {
+  // Thinking would use up the race's tokens before there was any answer to show.
+  const causal = [decodings[0], "plain"].map((decoding) => ({ decoding, reasoning_effort: "instant" }));
   // A model with no plain decoding fills one place a pass when none can pass the threshold.
-  const ways = decodings.includes("plain")
-    ? [decodings[0], "plain"].map((decoding) => ({ decoding }))
-    : [0.9, 1].map((threshold) => ({ diffusion: { threshold } }));
-  ways.forEach((fields, index) => {
-    lanes[index].fields = fields;
-    $(".chip", lanes[index].element).textContent = fields.decoding ?? `threshold ${fields.diffusion.threshold}`;
-  });
+  const anyOrder = [0.9, 1].map((threshold) => ({ diffusion: { threshold } }));
+  const ways = decodings.includes("plain") ? causal : anyOrder;
+  ways.forEach((fields, index) => lanes[index].fields = fields);
 }
 
 function draw() {
   const now = player.index === null ? Infinity : player.index * TICK_MS;
   for (const { element, recording } of lanes) {
-    const { frames, ms } = recording, open = now < ms, text = $(".prose", element);
+    const { frames, ms } = recording;
+    const open = now < ms;
+    const text = $(".prose", element);
     const shown = frames.filter((frame) => frame.at <= now);
     holdHeight(text, open);
     drawPlaces(text, placesAfter(recording, shown.length), { open, byPass: player.byPass });
@@ -50,17 +53,23 @@ function draw() {
 
 /** As the benchmarks define it: fewer than 70% of the six-word runs are distinct. */
 function loops(text) {
-  const words = text.split(/\s+/), runs = words.slice(5).map((_, index) => words.slice(index, index + 6).join(" "));
+  const words = text.split(/\s+/);
+  const runs = words.slice(5).map((_, index) => words.slice(index, index + 6).join(" "));
   return new Set(runs).size < 0.7 * runs.length;
 }
 
 function verdict() {
-  const [fast, slow] = lanes.map(({ recording }) => ({ text: answerOf(recording), ...figuresOf(recording) }));
+  const results = lanes.map(({ name, recording }) => ({ name, text: answerOf(recording), ...figuresOf(recording) }));
+  const [parallel, serial] = results;
+  const [winner, loser] = results.toSorted((a, b) => b.perSecond - a.perSecond);
+  const ratio = (winner.perSecond / loser.perSecond).toFixed(1);
   return [
-    `${(fast.perSecond / slow.perSecond).toFixed(1)}× the speed`,
-    fast.text === slow.text ? "The texts are identical." : "The texts differ, so this compares tokens per second.",
-    `${fast.passes} passes against ${slow.passes}.`,
-    loops(fast.text) ? "This answer repeats itself, which is easy to draft: the ratio flatters." : "",
+    Number(ratio) > 1 ? `${winner.name} wins, ${ratio}× as fast` : "A tie",
+    parallel.text === serial.text
+      ? "The texts are identical."
+      : "The texts differ, so this compares tokens per second.",
+    `${counted(parallel.passes, "pass", "passes")} of the model against ${serial.passes}.`,
+    loops(parallel.text) ? "This answer repeats itself, which is easy to draft: the ratio flatters." : "",
   ];
 }
 
@@ -70,11 +79,18 @@ function report(headline = "", ...details) {
   announce([headline, ...details].join(" "));
 }
 
-async function race(messages, signal) {
+async function race(signal) {
+  const messages = [{ role: "user", content: prompt.value }];
+  tell(notice);
+  for (const lane of lanes) lane.recording = blankRecording();
+  player.load(null);
+  draw();
+
   const recordings = [];
   for (const { name, fields } of lanes) {
     report(`Run ${recordings.length + 1} of 2`, `${name}. Both are shown once they are timed.`);
     const recording = await record(blankRecording(), "chat/completions", { messages, ...FAIR, ...fields }, signal);
+    if (signal.replaced) return;
     if (!recording.timings) {
       report();
       return tell(notice, recording.error);
@@ -91,26 +107,9 @@ async function race(messages, signal) {
   if (!prefersStillness()) player.play();
 }
 
-form.onsubmit = async (event) => {
+form.onsubmit = (event) => {
   event.preventDefault();
-  if (running || !prompt.value.trim()) return;
-  running = new AbortController();
-  form.classList.add("running");
-  tell(notice);
-  for (const lane of lanes) lane.recording = blankRecording();
-  player.load(null);
-  draw();
-  await race([{ role: "user", content: prompt.value }], running.signal);
-  form.classList.remove("running");
-  running = null;
+  if (prompt.value.trim()) runner.run(race);
 };
 submitOnEnter(prompt);
-$(".stop", form).onclick = () => {
-  running?.abort();
-  prompt.focus();
-};
-panel.addEventListener("keydown", (event) => event.key === "Escape" && running?.abort());
-offer($(".starters", panel), STARTERS.race, ({ text }) => {
-  type(prompt, text);
-  form.requestSubmit();
-});
+offerFor(prompt, $(".starters", panel), STARTERS.race);

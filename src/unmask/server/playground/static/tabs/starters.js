@@ -1,4 +1,7 @@
-// Each of these was tried on the default model at temperature 0, and the canvas's on RoBERTa. Try a new one before adding it.
+// Things to try. Each was run at temperature 0, the canvas's on smol-diffusion: run a new one before adding it.
+
+import { h, patch } from "../lib/dom.js";
+import { keep, recall, type } from "../lib/fields.js";
 
 export const STARTERS = {
   chat: [
@@ -34,3 +37,34 @@ export const STARTERS = {
     },
   ],
 };
+
+/** Buttons that each hand one of `starters` to `choose`. */
+export function offer(parent, starters, choose) {
+  const button = (starter) => {
+    const attributes = { type: "button", onclick: () => choose(starter) };
+    return h("button", attributes, h("b", {}, starter.title), h("span", {}, starter.text));
+  };
+  patch(parent, starters.map(button));
+}
+
+/** Starters that fill `field` and submit it. What the user had written there is set aside as one more button. */
+export function offerFor(field, parent, starters) {
+  const name = `${field.id}-set-aside`;
+  let setAside = recall(name) ?? [];
+
+  function choose({ text, own }) {
+    const written = field.value;
+    const isOwn = written.trim() && !starters.some((starter) => starter.text === written);
+    setAside = [...new Set(isOwn ? [...setAside, written] : setAside)].filter((other) => other !== text);
+    keep(name, setAside);
+    draw();
+    type(field, text);
+    if (own) field.focus();
+    else field.form.requestSubmit();
+  }
+
+  function draw() {
+    offer(parent, [...starters, ...setAside.map((text) => ({ title: "Your text", text, own: true }))], choose);
+  }
+  draw();
+}
