@@ -20,7 +20,8 @@ REGION = "    total = sum(xs)\n    return total"
 REWRITE = "total = sum(values)\nreturn total\n```\nI renamed it."
 REWRITTEN = "```\n    total = sum(values)\n    return total\n```"
 FILE = "import a\r\n\r\n# Sorts by name.\r\ndef order(rows):\r\n\treturn sorted(rows)"
-UNCLEAR = "// ... existing code ...\n# Sorts by age.\ndef order(rows):\n\t// ... existing code ..."
+STEPS = "load()\ncheck()\nsave()\n"
+DOUBTFUL = "begin()\nload()\n# check it\nsave()"
 LONG = "".join(f"line_{number} = {number}\n" for number in range(3000))
 
 
@@ -165,6 +166,27 @@ def test_a_model_that_strays_changes_nothing(written, runtime, say):
     assert Model(runtime).edit(REGION, before="def f(values):\n").text == REGION
 
 
+def test_an_edit_that_lacks_only_its_closing_fence_counts(runtime, say):
+    say("total = sum(values)\nreturn total")
+    assert Model(runtime).edit(REGION, "rename xs").text == REGION.replace("xs", "values")
+
+
+def test_an_edit_keeps_the_functions_that_the_model_leaves_out(runtime, say):
+    region = "def a():\n    return 1\n\ndef b():\n    return 2\n\ndef c():\n    return 3"
+    say("def b():\n    return 20\n```")
+    assert Model(runtime).edit(region, "make b return 20").text == region.replace("2", "20")
+
+
+@pytest.mark.parametrize("route", ["fim", "edit"])
+def test_all_the_context_that_fits_is_read(route, open_runtime, tmp_path):
+    runtime = open_runtime(tiny.write_model(tmp_path, max_position_embeddings=8192), threads=1)
+    speak(runtime, "\n```")
+    before = LONG[:4000]
+    model = Model(runtime)
+    reply = model.complete(before, suffix="\n") if route == "fim" else model.edit(REGION, before=before)
+    assert (reply.usage.prompt_tokens > 2500, reply.warning) == (True, None)
+
+
 def test_an_instruction_reaches_the_model_and_a_region_may_hold_a_fence(http, runtime, say):
     prompts = say("```sh\nmake all\n```\n````")
     asked = {"messages": edit_message("```\nmake\n```"), "instruction": "name the target"}
@@ -204,15 +226,14 @@ def test_apply_gives_the_whole_file_without_the_model(more, http, say):
 
 
 @pytest.mark.parametrize("decoding", ["plain", "verified"])
-@pytest.mark.parametrize(
-    ("answer", "comments", "fate"),
-    [(" yes", "# Sorts by age.", "replaced"), (" no", "# Sorts by name.\r\n# Sorts by age.", "kept")],
-)
-def test_the_model_settles_an_unclear_join(decoding, answer, comments, fate, runtime, say):
-    say(answer)
-    reply = Model(runtime).apply(FILE, UNCLEAR, decoding=decoding)
-    assert reply.text == FILE.replace("# Sorts by name.", comments)
-    assert reply.warning == f"The update was unclear about the original at line 3 ({fate}); check it."
+def test_a_doubtful_comment_needs_the_models_agreement(decoding, runtime, http, say):
+    say(" yes")
+    reply = Model(runtime).apply(STEPS, DOUBTFUL, decoding=decoding)
+    assert (reply.text, reply.warning) == (f"begin()\n{STEPS}", None)
+    say(" no")
+    response = http.post(APPLY, json={"messages": apply_message(STEPS, DOUBTFUL), "decoding": decoding, "stream": True})
+    assert (response.status_code, response.json()["error"]["code"]) == (400, "unclear_update")
+    assert "may or may not stand for line 2 (`check()`)" in response.json()["error"]["message"]
 
 
 def test_apply_takes_a_file_far_beyond_the_context(runtime):
@@ -226,7 +247,7 @@ def test_diffusion_models_do_all_three(family, open_runtime):
     filled = model.complete(LONG + "x = ", suffix="\ny = 2\n", max_tokens=4, stop=[])
     assert (0 < filled.usage.prompt_tokens < model.context, "Far context" in filled.warning) == (True, True)
     assert model.edit("x = 1", max_tokens=4).text == "x = 1"
-    assert model.apply(FILE, UNCLEAR).text.endswith("# Sorts by age.\r\ndef order(rows):\r\n\treturn sorted(rows)")
+    assert model.apply(STEPS, "load()\nsave()").text == "load()\nsave()\n"
 
 
 @pytest.mark.parametrize(
@@ -242,8 +263,10 @@ def test_diffusion_models_do_all_three(family, open_runtime):
         (EDIT, {"messages": edit_message(LONG)}, "messages", "context length is 2048"),
         (APPLY, {"messages": edit_message()}, "messages", "<|original_code|>"),
         (APPLY, {"messages": apply_message("\n" * (update.MAX_LINES + 1), "x")}, "messages", "100,000 lines"),
+        (APPLY, {"messages": apply_message("x", "[1]" * update.MAX_SYMBOLS)}, "messages", "words and punctuation"),
+        (APPLY, {"messages": apply_message(STEPS, "other()")}, "messages", "nothing says where `other()` goes"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_input_is_refused_before_the_stream_begins(route, body, param, words, http):
     response = http.post(route, json=body | {"stream": True})

@@ -9,6 +9,7 @@ from unmask import RequestError
 from unmask.editing import Edit, edit_of, update_of
 from unmask.editing.changes import described, renaming
 from unmask.editing.markers import marked_sides, sides_of
+from unmask.editing.omitted import restored
 from unmask.editing.rejoin import Rejoin
 from unmask.editing.rewritten import Region
 from unmask.request import Message
@@ -100,6 +101,43 @@ def test_an_update_is_read_byte_for_byte():
 )
 def test_other_framings_of_an_update(text):
     assert dict(update_of(said(text))) == {"original": "a", "update": "b"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("between", ["", "And the update:\n"])
+def test_code_may_hold_a_whole_message_of_its_own(order, between):
+    example = tagged("original_code", "a") + tagged("update_snippet", "b")
+    original, update = f"Send this:\n{example}", f"{example}More."
+    got = update_of(said(between.join([tagged("original_code", original), tagged("update_snippet", update)][::order])))
+    assert (got.original, got.update) == (original, update)
+
+
+def test_code_whose_tags_could_be_ours_is_refused():
+    text = tagged("original_code", "a\n<|/original_code|>\n<|update_snippet|>\nb") + tagged("update_snippet", "c")
+    with pytest.raises(RequestError, match="unclear which"):
+        update_of(said(text))
+
+
+SHAPES = "import math\n\ndef area(r):\n    return math.pi * r * r\n\n# Of a circle.\ndef length(r):\n    return 2 * r"
+BOX = "class Box:\n    def put(self, x):\n        self.x = x\n\n    def get(self):\n        return self.x"
+
+
+@pytest.mark.parametrize(
+    ("region", "instruction", "answer", "wanted"),
+    [
+        (SHAPES, "use **", "def area(r):\n    return math.pi * r**2", SHAPES.replace("r * r", "r**2")),
+        (SHAPES, "use tau", "# Of a circle.\ndef length(r):\n    return tau * r", SHAPES.replace("2 *", "tau *")),
+        (SHAPES, "remove length", SHAPES.partition("\n\n#")[0], SHAPES.partition("\n\n#")[0]),
+        (SHAPES, "name it better", SHAPES.replace("area", "disc"), SHAPES.replace("area", "disc")),
+        (SHAPES, "use numpy", SHAPES.replace("math", "numpy"), SHAPES.replace("math", "numpy")),
+        (SHAPES, "", "# ...\ndef length(r):\n    return 3 * r", SHAPES.replace("2 *", "3 *")),
+        (BOX, "copy x", "class Box:\n    def get(self):\n        return self.x[:]", f"{BOX}[:]"),
+        (BOX, "copy x", "def get(self):\n    return self.x[:]", f"{BOX}[:]"),
+        ("a()\nb()\nc()", "make it one call", "abc()", "abc()"),
+    ],
+)
+def test_code_that_an_edit_was_not_asked_to_change_stays(region, instruction, answer, wanted):
+    assert restored(region, answer, instruction) == wanted
 
 
 def test_a_jumble_of_tags_is_read_or_refused_by_name():

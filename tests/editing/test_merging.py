@@ -1,14 +1,19 @@
 """The program behind apply."""
 
+import contextlib
 import cProfile
 import pstats
 import random
+import threading
 from collections import Counter
 
 import pytest
 
 from tests.support import merge_cases
-from unmask.editing.merging import merge
+from tests.support.random_edits import random_edit
+from unmask.cancellation import Cancelled, run_cancellable
+from unmask.editing.merging import UnclearUpdateError, merge
+from unmask.editing.merging.source import SourceFile
 
 M = "// ... existing code ..."
 FILE = """import os
@@ -32,16 +37,176 @@ def main():
 """
 
 
+CLIENT = next(case.original for case in merge_cases.faults() if case.name == "md-fenced-snippet")
+
+
 def merged(file, *update):
-    result = merge(file, "\n".join(update))
-    return result.text({doubt for doubt in result.doubts if doubt.likely_replaced})
+    return merge(file, "\n".join(update)).text
 
 
-@pytest.mark.parametrize("case", merge_cases.cases(), ids=lambda case: case.name)
-def test_the_benchmarks_merges_lose_nothing_and_leave_the_model_a_right_answer(case):
-    result = merge(case.original, case.update)
-    wanted = set(case.expected.splitlines())
-    assert result.text({d for d in result.doubts if not wanted.issuperset(d.text.splitlines())}) == case.expected
+def refusal(file, *update):
+    with pytest.raises(UnclearUpdateError) as raised:
+        merged(file, *update)
+    return str(raised.value)
+
+
+def between(text, start, stop):
+    return text[text.index(start) : text.index(stop)]
+
+
+@pytest.mark.parametrize("case", merge_cases.cases() + merge_cases.faults(), ids=lambda case: case.name)
+def test_a_merge_is_right_or_refused(case):
+    if case.may_be_refused:
+        assert "Add " in refusal(case.original, case.update)
+    else:
+        assert merged(case.original, case.update) == case.expected
+
+
+@pytest.mark.parametrize("name", merge_cases.originals())
+def test_random_edits_with_context_on_both_sides_are_never_wrong(name):
+    outcomes = Counter()
+    for seed in range(40):
+        if case := random_edit(name, merge_cases.originals()[name], random.Random(seed)):
+            try:
+                outcomes[merged(case.original, case.update) == case.expected] += 1
+            except UnclearUpdateError:  # many such edits break the syntax
+                continue
+    assert (outcomes[False], outcomes[True] > 5) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "broken"),
+    [
+        ("Python", "def f():\n    a()\n    b()\n    c()\n", "      d()"),
+        ("JavaScript", "function f() {\n  a();\n  b();\n  c();\n}\n", "  if (d) {"),
+        ("TSX", "function f(x: number) {\n  a();\n  b(<p />);\n  c();\n}\n", "  d(;"),
+        ("TypeScript", "function f() {\n  a();\n  b(<number>x);\n  c();\n}\n", "  d(;"),
+        ("Go", "func f() {\n\ta()\n\tb()\n\tc()\n}\n", "\tif d {"),
+        ("Rust", "fn f() {\n    a();\n    b();\n    c();\n}\n", "    let = ;"),
+        ("Java", "class A {\n  int a;\n  List<B> b;\n  public int c;\n}\n", "  Here is the change:"),
+        ("C", "int f(char **v) {\n  a();\n  b(v->w);\n  c();\n}\n", "  d(;"),
+        ("C++", "template <class T> T f() {\n  a();\n  std::b();\n  c();\n}\n", "  d(;"),
+        ("CSS", ".p {\n  top: 0;\n  left: 1px;\n  color: red;\n}\n", "  right: (;"),
+        ("JSON", '{\n  "a": 1,\n  "b": 2,\n  "c": 3\n}\n', '  "b": 4'),
+        ("YAML", "top:\n  a-a: 1\n  b: x y\n  c: 3\n", "  b: [2"),
+        ("HTML", "<script>\n  a();\n  b();\n  c();\n</script>\n", "  b(;"),
+    ],
+)
+def test_a_file_that_parsed_before_parses_after(language, text, broken):
+    rows = text.splitlines()
+    assert SourceFile(text.splitlines(keepends=True)).language == language
+    assert f"no longer be valid {language}" in refusal(text, M, rows[1], broken, rows[3], M)
+
+
+@pytest.mark.parametrize("file", ["numpy\nflask\nrich\n", "A=1\nB=two\nC=3\n", "[tool]\na = 1\nb = 2\n"])
+def test_other_text_merges_by_lines(file):
+    first, second, third = file.splitlines()
+    new = "my-url = http://x/1.2.3 y"
+    assert merged(file, M, second, new, third) == f"{first}\n{second}\n{new}\n{third}\n"
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "other methods unchanged",
+        "same as before",
+        "(the getters)",
+        "get_user, get_order and so on",
+        "no changes here",
+        "keep these",
+        "snip",
+        "[API methods]",
+        "the four request methods",
+        "los demás métodos",
+        "其他方法保持不变",
+    ],
+)
+@pytest.mark.parametrize("blank", [[""], []])
+def test_a_new_comment_where_code_is_missing_means_that_code(wording, blank):
+    update = ["        self.token = token.strip()", "        self.session = requests.Session()", ""]
+    update += [f"    # {wording}", *blank, "    def close(self):"]
+    assert merged(CLIENT, M, "    def __init__(self, token):", *update, M) == CLIENT.replace(
+        "= token", "= token.strip()"
+    )
+
+
+def test_a_comment_that_could_be_either_is_left_in_doubt():
+    update = [M, "    text = read(path)", "    # count the characters", "    return min(count, LIMIT)", M]
+    result = merge(FILE, "\n".join(update))
+    assert (result.text, [doubt.comment for doubt in result.doubts]) == (FILE, ["# count the characters"])
+
+
+@pytest.mark.parametrize(
+    "comment", ["# get_legacy_report removed", "# Removed get_legacy_report(), use get_invoice instead", "# (deleted)"]
+)
+def test_a_comment_that_says_removed_deletes(comment):
+    gone = between(CLIENT, "    def get_legacy_report", "    def get_invoice")
+    above = between(CLIENT, "    def get_order", "    def get_legacy_report")
+    wanted = CLIENT.replace(gone, "")
+    assert merged(CLIENT, M, f"{above}    {comment}", "", "    def get_invoice(self, invoice_id):", M) == wanted
+    if "legacy" in comment:
+        assert merged(CLIENT, M, f"    {comment}", "", M) == wanted
+    else:
+        assert "which lines to delete" in refusal(CLIENT, M, f"    {comment}", "", M)
+
+
+def test_removing_a_call_does_not_remove_the_function():
+    assert "which lines to delete" in refusal(FILE, M, "# removed the call to read", "", M)
+
+
+def test_methods_stay_that_a_class_is_shown_without():
+    got = merged(
+        CLIENT, "class Client:", "    def close(self):", "        self.session.close()", "        log.info('bye')"
+    )
+    assert got == CLIENT.replace("session.close()\n", "session.close()\n        log.info('bye')\n")
+    file = "class A {\n  a() {\n    x();\n  }\n\n  b() {\n    y();\n  }\n\n  c() {\n    z();\n  }\n}\n"
+    assert merged(file, "class A {", "  b() {", "    y(1);", "  }", "}") == file.replace("y()", "y(1)")
+
+
+def test_keys_that_an_excerpt_leaves_out_are_not_deleted_on_a_guess():
+    file = '{\n  "name": "shop",\n  "version": "1",\n  "scripts": {\n    "test": "jest"\n  }\n}\n'
+    assert "leaves out line" in refusal(file, "{", '  "scripts": {', '    "test": "vitest"', "  }", "}")
+
+
+def test_a_block_may_wrap_the_lines_that_a_marker_stands_for():
+    file = "function f() {\n  a();\n  b(`x\n y`);\n}\n\nf();\n"
+    got = merged(file, "function f() {", "  try {", "    " + M, "  } catch {", "    c();", "  }", "}", M)
+    assert got == "function f() {\n  try {\n    a();\n    b(`x\n y`);\n  } catch {\n    c();\n  }\n}\n\nf();\n"
+
+
+def test_an_edit_to_trailing_spaces_is_an_edit():
+    spaced = FILE.replace("len(text)", "len(text)  ")
+    update = [M, "    text = read(path)", "    count = len(text)", "    return min(count, LIMIT)", M]
+    assert merged(spaced, *update) == FILE
+    assert merged(FILE, *(row.replace("len(text)", "len(text)  ") for row in update)) == spaced
+
+
+def test_fences_and_the_prose_around_them_are_not_code():
+    update = ["Here is the change:", "```python", "# app.py", M, "LIMIT = 20", M, "```", "That raises the limit."]
+    assert merged(FILE, *update) == FILE.replace("= 10", "= 20")
+
+
+@pytest.mark.parametrize(
+    ("update", "words"),
+    [
+        ([M, "VERBOSE = True", M], "nothing says where `VERBOSE = True` goes"),
+        (["I have raised the limit for you."], "nothing says where"),
+        ([M, "I have raised the limit for you."], "no longer be valid Python"),
+        (["@@ -3 +3 @@", "-LIMIT = 10", "+LIMIT = 20"], "like a patch"),
+        ([M, "    count = len(text)", "    return min(count, ..., 0)", "", "", "def main():", M], "abridged"),
+        ([M, "    count = len(text)  # remove this line", "    return min(count, LIMIT)", M], "which lines to delete"),
+        ([M, "    count = len(text)", "    text = read(path)", M], "line 1"),
+    ],
+)
+def test_a_refusal_says_what_is_unclear(update, words):
+    assert words in refusal(FILE, *update)
+
+
+def test_a_hang_up_drops_the_work():
+    hung_up = threading.Event()
+    hung_up.set()
+    with pytest.raises(Cancelled):
+        run_cancellable(lambda: merge(FILE, "LIMIT = 20"), hung_up)
 
 
 @pytest.mark.parametrize(
@@ -72,9 +237,7 @@ def test_a_marker_may_be_any_kind_of_comment(marker):
     assert got == FILE.replace("    count =", "    text = text.strip()\n    count =")
 
 
-@pytest.mark.parametrize(
-    "line", ["...others,", '"... other things",', "# Keep the existing value.", "...     same = 1", "wait()  # ..."]
-)
+@pytest.mark.parametrize("line", ["[*others]", '"... other things"', "# Keep the existing value.", "wait()  # ..."])
 def test_code_that_resembles_a_marker_is_code(line):
     assert merged(FILE, M, "import os", line, "", "LIMIT = 10", M) == FILE.replace("os\n", f"os\n{line}\n", 1)
 
@@ -111,25 +274,15 @@ def test_an_update_without_markers_deletes_no_function():
     assert FILE[FILE.index("def size") : FILE.index("def main")] in got
 
 
-def test_a_whole_file_replaces_the_file_but_one_cut_short_does_not():
+def test_a_whole_file_replaces_the_file_but_one_cut_short_is_refused():
     changed = FILE.replace("LIMIT = 10\n\n\n", "\n").replace("min(count, LIMIT)", "count")
     assert merged(FILE, changed) == changed
-    cut = merge(FILE, FILE[: FILE.index("\n\ndef main")])
-    assert (cut.text(()), cut.warnings) == (
-        FILE,
-        ["The update leaves out the file's beginning or end, which was kept."],
-    )
+    assert "leaves out lines 17 to 18" in refusal(FILE, FILE[: FILE.index("\n\ndef main")])
 
 
 def test_changes_may_come_in_any_order():
     got = merged(FILE, M, "def main():", "    setup()", "    " + M, "LIMIT = 99", M)
     assert got == FILE.replace("= 10", "= 99").replace("main():\n", "main():\n    setup()\n")
-
-
-def test_code_with_no_place_is_added_with_a_warning():
-    result = merge(FILE, f"{M}\nVERBOSE = True\n{M}")
-    assert result.text(()) == FILE + "VERBOSE = True\n"
-    assert result.warnings == ["Nothing says where 'VERBOSE = True' goes; it follows line 18."]
 
 
 @pytest.mark.parametrize(("file", "update", "wanted"), [(FILE, "", FILE), (FILE, M, FILE), ("", f"{M}\nx\n", "x\n")])
@@ -143,43 +296,42 @@ def program(functions):
     return "".join(map(body.format, range(functions))).splitlines(keepends=True)
 
 
-def changed(rows, places, probability):
+def changed(rows, places, rng):
     """An update with a change after each of these rows, and the file that it should give."""
     update, wanted = [M + "\n"], list(rows)
     for at in places:
-        new = probability.choice([[], [rows[at + 1], f"    check(y, {at})\n"], [f"    report(y, level={at})\n"]])
-        update += [*rows[at - probability.randrange(4) : at + 1], *new, rows[at + 2], M + "\n"]
+        new = rng.choice([[], [rows[at + 1], f"    check(y, {at})\n"], [f"    report(y, level={at})\n"]])
+        update += [*rows[at - rng.randrange(4) : at + 1], *new, rows[at + 2], M + "\n"]
         wanted[at + 1] = "".join(new)
     return "".join(update), "".join(wanted)
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_random_changes_with_context_come_out_exactly(seed):
-    probability, rows = random.Random(seed), program(40)
-    update, wanted = changed(
-        rows, sorted(probability.sample(range(3, len(rows), 7), probability.randint(1, 12))), probability
-    )
+    rng, rows = random.Random(seed), program(40)
+    update, wanted = changed(rows, sorted(rng.sample(range(3, len(rows), 7), rng.randint(1, 12))), rng)
     assert merged("".join(rows), update) == wanted
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_whatever_the_update_its_lines_are_kept_and_none_is_invented(seed):
-    probability = random.Random(seed)
+    rng = random.Random(seed)
     original = list(merge_cases.originals().values())[seed].splitlines()
     for _ in range(60):
-        file = probability.sample(original, probability.randrange(6)) if probability.random() < 0.3 else original
+        file = rng.sample(original, rng.randrange(6)) if rng.random() < 0.3 else original
         update = []
-        for _ in range(probability.randrange(7)):
-            at = probability.randrange(len(original))
-            piece = original[at : at + probability.randrange(6)]
-            update += probability.choice([piece, piece, [row + " x" for row in piece], [M], ["  " + M], [""], ["}"]])
-        result = merge("\n".join(file), "\n".join(update))
-        had, given, least, most = (
-            Counter(filter(None, map(str.strip, rows)))
-            for rows in (file, update, result.text(result.doubts).splitlines(), result.text(()).splitlines())
-        )
-        del given[M]
-        assert given <= least <= most <= had + given
+        for _ in range(rng.randrange(7)):
+            at = rng.randrange(len(original))
+            piece = original[at : at + rng.randrange(6)]
+            update += rng.choice([piece, piece, [row + " x" for row in piece], [M], ["  " + M], [""], ["}"]])
+        try:
+            result = merged("\n".join(file), *update)
+        except UnclearUpdateError:
+            continue
+        had, given, got = (Counter(filter(None, map(str.strip, rows))) for rows in (file, update, result.splitlines()))
+        code = Counter({line: count for line, count in given.items() if not line.startswith(("//", "#"))})
+        assert code.keys() <= got.keys()
+        assert got <= had + given
 
 
 @pytest.mark.parametrize("shape", ["many hunks", "one hunk", "whole file", "all alike", "no context"])
@@ -193,7 +345,7 @@ def test_work_grows_with_the_file_and_no_faster(shape):
             "all alike": (["x = 0\n"] * len(rows), "x = 0\nx = 0\ny = 1\n" * functions),
             "no context": (rows, "".join(f"{M}\n    y = step(x, {at}, z)\n" for at in range(functions))),
         }[shape]
-        with cProfile.Profile() as profile:
+        with cProfile.Profile() as profile, contextlib.suppress(UnclearUpdateError):
             merge("".join(file), update)
         return pstats.Stats(profile).total_calls
 

@@ -5,6 +5,7 @@ with a sign: space for context, `-` removed, `+` added, `=` context that the upd
 in the update alone, such as its markers.
 """
 
+import json
 import re
 import textwrap
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ class Case:
     original: str
     update: str
     expected: str
+    may_be_refused: bool = False
 
 
 def originals() -> dict[str, str]:
@@ -26,6 +28,14 @@ def originals() -> dict[str, str]:
 
 def cases() -> list[Case]:
     return [_case(name, original, text) for name, original, texts in _files() for text in texts]
+
+
+def faults() -> list[Case]:
+    """Ten that an earlier merger got wrong."""
+    rows = map(json.loads, Path(__file__).with_name("merges").joinpath("faults.jsonl").read_text("utf-8").splitlines())
+    return [
+        Case(row["name"], row["original"], row["update"], row["expected"], row["refusal_is_enough"]) for row in rows
+    ]
 
 
 def _files() -> Iterator[tuple[str, str, list[str]]]:
@@ -57,4 +67,4 @@ def _case(name: str, original: str, text: str) -> Case:
         original, expected = original.replace("\n", "\r\n"), expected.replace("\n", "\r\n")
     if "[no final newline]" in title:
         original, expected = original[:-1], expected[:-1]
-    return Case(f"{name}: {title}", original, update, expected)
+    return Case(f"{name}: {title}", original, update, expected, "[unclear]" in title)

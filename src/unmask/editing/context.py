@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from unmask.frontend.runtime import Runtime
 
-MAX_CONTEXT = 2048  # tokens. Somebody is waiting at a keyboard, and what is further off seldom helps
-DROPPED = "Far context was left out: the model read only what is nearest to the edit."
+DROPPED = "Far context was left out: the model read as much as its context holds."
 
 _SLACK = 8  # a text that has been cut may take a few more tokens than it did inside the whole
 _LONGEST_USUAL_TOKEN = 16

@@ -8,7 +8,7 @@ from unmask.constraints.formats import format_of
 from unmask.constraints.grammar import Grammar
 from unmask.constraints.lark import literal
 from unmask.editing import defaults
-from unmask.editing.context import DROPPED, MAX_CONTEXT, nearest, newline_of, opening, question, unix
+from unmask.editing.context import DROPPED, nearest, newline_of, opening, question, unix
 from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of
 from unmask.editing.rejoin import Rejoin
 from unmask.errors import RequestError
@@ -19,8 +19,6 @@ from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
 from unmask.loading.tokenizer import Tokenizer
 from unmask.request import Settings
-
-_MAX_AROUND_A_GAP = 1024  # tokens; every pass runs them all
 
 
 def asks_for_gap(prompt: str | Sequence[int], suffix: str | None) -> TypeGuard[str]:
@@ -71,9 +69,9 @@ def _left_to_right(
 def _room(runtime: Runtime, settings: Settings) -> int:
     """For the prefix and the suffix together."""
     if blanks.can_fill(runtime):
-        return min(_MAX_AROUND_A_GAP, runtime.context - blanks.GAP_ROOM - 1)
+        return runtime.context - blanks.GAP_ROOM - 1
     answer = min(settings.max_tokens or runtime.context, runtime.context // 4)
-    return min(MAX_CONTEXT, runtime.context - answer - len(_unmarked(runtime, "", ".")))
+    return runtime.context - answer - len(_unmarked(runtime, "", "."))
 
 
 def _ids(tokenizer: Tokenizer, markers: Sequence[str]) -> list[int | None]:

@@ -4,7 +4,7 @@ from pathlib import PurePath
 
 from unmask.editing import defaults
 from unmask.editing.changes import described, renaming
-from unmask.editing.context import DROPPED, MAX_CONTEXT, nearest, question, unix
+from unmask.editing.context import DROPPED, nearest, question, unix
 from unmask.editing.rewritten import Region, Rewritten
 from unmask.editing.tags import CURSOR, Edit
 from unmask.errors import RequestError
@@ -31,7 +31,7 @@ def edit(runtime: Runtime, asked: Edit, settings: Settings, wrapping: tuple[str,
     if len(bare) + needed >= runtime.context:
         message = f"The region has {needed} tokens, and must fit twice in a context of {runtime.context}; shorten it."
         raise RequestError(message, "messages", "context_length_exceeded")
-    room = min(MAX_CONTEXT, runtime.context - len(bare) - needed * 5 // 2 - _FRAME)
+    room = runtime.context - len(bare) - needed * 5 // 2 - _FRAME
     near, dropped = _near(runtime, asked, room)
     request = GenerationRequest(
         _prompt(runtime, near, region),

@@ -4,7 +4,7 @@ import difflib
 import itertools
 from collections.abc import Sequence
 
-from unmask.editing.merging.outline import margin, outline, unclosed, width
+from unmask.editing.merging.lines import margin, outline, unclosed, width
 
 _LINES_AHEAD = 4
 _GOES_ON = ("else", "elif", "except", "finally", "end", "</")

@@ -6,7 +6,8 @@ import re
 from collections import Counter
 
 from unmask.editing.context import newline_of, unix
-from unmask.editing.merging.outline import margin
+from unmask.editing.merging.lines import margin, unclosed
+from unmask.editing.omitted import restored
 from unmask.editing.tags import Edit
 
 
@@ -48,7 +49,7 @@ class Region:
 
 
 class Rewritten:
-    """Holds the text until its fence closes. Short of that nothing changes: part of a region would delete the rest."""
+    """Holds the text until it is complete. Short of that nothing changes: part of a region would delete the rest."""
 
     def __init__(self, region: Region, asked: Edit, wrapping: tuple[str, str]) -> None:
         self._region, self._asked, self._wrapping = region, asked, wrapping
@@ -61,9 +62,20 @@ class Rewritten:
         return ""
 
     def finish(self, whole: bool) -> str:
-        region, code = self._region, unix(self._text).partition(f"\n{self._region.fence}")[0]
-        changed = self.stopped and code.strip() not in ("", region.shown.strip()) and not self._strayed(code)
+        region = self._region
+        code = unix(self._text).partition(f"\n{region.fence}")[0]
+        is_complete = self.stopped or (whole and not self._breaks_off(code))
+        code = restored(region.shown, code.strip("\n"), self._asked.instruction) if is_complete and code.strip() else ""
+        changed = code.strip() not in ("", region.shown.strip()) and not self._strayed(code)
         return (region.replaced_by(code) if changed else region.text).join(self._wrapping)
+
+    def _breaks_off(self, code: str) -> bool:
+        """Whether an answer that ended without its fence stops in the middle of a line or a bracket."""
+        last = code.rstrip().rpartition("\n")[2].strip()
+        olds = [row.strip() for row in self._region.shown.split("\n")]
+        is_stump = last not in olds and any(old.startswith(last) for old in olds)
+        stops_early = last in olds[:-1] and olds[-1] not in map(str.strip, code.split("\n"))
+        return is_stump or stops_early or unclosed(code) != unclosed(self._region.shown)
 
     def _strayed(self, code: str) -> bool:
         """Whether the model wrote out the region's surroundings or, unasked, threw most of it away."""

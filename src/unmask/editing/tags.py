@@ -1,5 +1,6 @@
 """Mercury's tagged messages, for a next edit and for an update to apply."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from unmask.errors import RequestError
 from unmask.request import Fields, Message, Text
 
 CURSOR = "<|cursor|>"
+
+_PARTS = ("original_code", "update_snippet")
+_MAX_TAGS = 1000
 
 
 class Edit(Fields):
@@ -64,21 +68,42 @@ def edit_of(messages: Sequence[Message], instruction: str) -> Edit:
 
 
 def update_of(messages: Sequence[Message]) -> Update:
-    """The file ends where the update begins, so either may mention the tags."""
+    """One section ends where the other begins, so either may hold the tags."""
     text = _last_message(messages)
-    for name in ("original_code", "update_snippet"):
+    for name in _PARTS:
         if f"<|{name}|>" not in text or f"<|/{name}|>" not in text:
             raise _lacks(name)
-    seams = list(re.finditer(r"<\|/original_code\|>(?=\s*<\|update_snippet\|>)", text))
-    seams = [seam for seam in seams if text.endswith("\n", 0, seam.start())] or seams
-    if len(seams) > 1:
-        message = "The message has more than one <|/original_code|> before an <|update_snippet|>; send just one pair."
-        raise RequestError(message, "messages")
-    parts = (text[: seams[0].end()], text[seams[0].end() :]) if seams else (text, text)
-    original, update = _section(parts[0], "original_code"), _section(parts[1], "update_snippet")
+    first, second = sorted(_PARTS, key=lambda name: text.index(f"<|{name}|>"))
+    seam = _seam(text, first, second)
+    sections = {first: _section(text[:seam], first), second: _section(text[seam:], second)}
+    original, update = (sections[name] for name in _PARTS)
     if not original or not update:
         raise _lacks("update_snippet" if original else "original_code")
     return Update(original=original.text, update=update.text)
+
+
+def _seam(text: str, first: str, second: str) -> int:
+    """Past the first section's closing tag. Tags within the code are told from ours by coming in pairs."""
+    tags = list(itertools.islice(re.finditer(rf"<\|(/?)({first}|{second})\|>", text), _MAX_TAGS + 1))
+    if len(tags) > _MAX_TAGS:
+        raise RequestError(
+            f"The message holds the route's tags more than {_MAX_TAGS} times; send a part of it.", "messages"
+        )
+    if text.startswith(("\n", "\r"), tags[0].end()):  # then our closing tags have lines of their own too
+        own_lines = [tag for tag in tags if tag is tags[0] or text.endswith("\n", 0, tag.start())]
+        tags = own_lines if len(own_lines) >= 4 else tags
+    kinds = [tag[1] + tag[2] for tag in tags]
+    seams = [at for at in range(1, len(tags)) if kinds[at - 1 : at + 1] == [f"/{first}", second]]
+    if len(seams) > 1:
+        seams = [at for at in seams if _are_paired(kinds[:at]) and _are_paired(kinds[at:])]
+    if len(seams) != 1:
+        message = f"It is unclear which <|/{first}|> ends that section, since the code holds the route's tags unpaired."
+        raise RequestError(f"{message} Leave those lines out.", "messages")
+    return tags[seams[0] - 1].end()
+
+
+def _are_paired(kinds: Sequence[str]) -> bool:
+    return all(kinds.count(name) == kinds.count(f"/{name}") for name in _PARTS)
 
 
 def _last_message(messages: Sequence[Message]) -> str:

@@ -1,13 +1,15 @@
-"""Applies an abridged update to a file. A program merges them, and the model settles the joins that are in doubt."""
+"""Applies an abridged update to a file. A program merges them, and the model checks how it read doubtful comments."""
 
-import textwrap
+import re
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from unmask.cancellation import check_cancelled
 from unmask.editing import defaults
-from unmask.editing.context import opening, unix
-from unmask.editing.merging import Doubt, Merge, merge
+from unmask.editing.context import opening
+from unmask.editing.merging import Doubt, merge
 from unmask.editing.tags import Update
 from unmask.errors import RequestError
 from unmask.frontend.choices import Choices
@@ -21,58 +23,97 @@ from unmask.request import Settings, StructuredOutputs
 
 MAX_CHARACTERS = 4 << 20
 MAX_LINES = 100_000
-MAX_QUESTIONS = 16
+MAX_SYMBOLS = 600_000  # words and punctuation marks, each of which is a node of the syntax tree
+MAX_QUESTIONS = 8
 
-_QUOTED = 400  # characters of each side
-_YES, _NO = " yes", " no"
+_SYMBOL = re.compile(r"\w{1,32}|\S")
+_SLICE = re.compile(r"(?s).{1,32768}(?:\n(?=\S)|\Z)|.{1,32768}")  # tokenising takes a hundred times a text's size
+_POLL_S = 0.1
+_YES = " yes"
+_NO = " no"
 _EXAMPLES = (
-    ("timeout = 30", "timeout_seconds = 45", _YES),
-    ('print("saved")', "file.close()", _NO),
-    ("import os", "import json", _NO),
-    ("total += price", "total += price * count", _YES),
-    ("# Sorts by name.", "# Sorts by name, then by age.", _YES),
-    ("app.use(logger);", "app.use(cors());", _NO),
-    ("return cache[key]", "if key not in cache:\n    cache[key] = load(key)", _NO),
-    ("log.warn(`retry ${n}`)", "logger.warning(`retrying ${n} of ${limit}`)", _YES),
+    ("// other handlers", _YES),
+    ("# Retry once if the server is busy", _NO),
+    ("# setup as before", _YES),
+    ("// Return the rest of the list", _NO),
+    ("/* Keep the lock until the write ends */", _NO),
+    ("# the parsing logic goes here", _YES),
+    ("# Skip the header row", _NO),
+    ("<!-- previous sections -->", _YES),
 )
-# Added to the logit of yes, by the program's own guess: a model that is unsure does not overrule it.
-_LEANING = {True: 0.3, False: -0.7}
+_LEANING = 1.5  # added to the logit of the program's own reading: a model that is unsure does not overrule it
 
 
 def apply(runtime: Runtime, asked: Update, settings: Settings) -> Prepared:
-    """Gives the whole merged file. Nothing cuts it short, not even `max_tokens`."""
+    """Gives the whole merged file, or raises UnclearUpdateError. Nothing cuts it short, not even `max_tokens`."""
+    began = time.perf_counter()
     settings, warnings = defaults.without_spoilers(settings, "logprobs", "top_logprobs")
     runtime.choose(settings.decoding)  # refuses a wrong one, whether or not the model is asked
-    for name, text in (("file", asked.original), ("update", asked.update)):
-        if len(text) > MAX_CHARACTERS or max(text.count("\n"), text.count("\r")) > MAX_LINES:
-            message = f"The {name} is over {MAX_LINES:,} lines or {MAX_CHARACTERS >> 20} MB; send a part of it."
-            raise RequestError(message, "messages")
+    _check_size("file", asked.original)
+    _check_size("update", asked.update)
     merged = merge(asked.original, asked.update)
-    questions = {
-        doubt: asking for doubt in merged.doubts[:MAX_QUESTIONS] if (asking := _question(runtime, doubt, settings))
-    }
-    read = len(runtime.tokenizer.encode_text(asked.original)) + len(runtime.tokenizer.encode_text(asked.update))
-    parts = [runtime.tokenizer.encode_text(part if isinstance(part, str) else part.text) for part in merged.pieces]
-    return _PreparedApply(merged, parts, questions, read, warnings, settings.diffusing)
+    passes = _confirm(runtime, merged.doubts, settings)
+    read = sum(len(tokens) for text in (asked.original, asked.update) for tokens in _tokens(runtime, text))
+    written = [token for tokens in _tokens(runtime, merged.text) for token in tokens]
+    timings = Timings(passes, 0.0, 0.0, round(1000 * (time.perf_counter() - began), 3))
+    reply = Reply(
+        merged.text, written, "stop", Usage(read, len(written), 0), timings, warning=" ".join(warnings) or None
+    )
+    return _Applied(reply, settings.diffusing)
 
 
-def _question(runtime: Runtime, doubt: Doubt, settings: Settings) -> Prepared | None:
-    """None if the model's context is too small for it."""
+def _check_size(name: str, text: str) -> None:
+    is_too_long = len(text) > MAX_CHARACTERS or max(text.count("\n"), text.count("\r")) > MAX_LINES
+    if is_too_long or (len(text) > MAX_SYMBOLS and _SYMBOL.subn("", text, MAX_SYMBOLS + 1)[1] > MAX_SYMBOLS):
+        limits = f"{MAX_LINES:,} lines, {MAX_CHARACTERS >> 20} MB, or {MAX_SYMBOLS:,} words and punctuation marks"
+        raise RequestError(f"The {name} is over {limits}; send a part of it.", "messages")
 
-    def asking(old: str, new: str) -> str:
-        old, new = (textwrap.dedent(unix(side[:_QUOTED])).strip() for side in (old, new))
-        return f"Old:\n{old}\nNew:\n{new}\nIs the new code an edited version of the old?"
+
+def _tokens(runtime: Runtime, text: str) -> Iterator[list[int]]:
+    for piece in _SLICE.finditer(text):
+        check_cancelled()
+        yield runtime.tokenizer.encode_text(piece[0])
+
+
+def _confirm(runtime: Runtime, doubts: Sequence[Doubt], settings: Settings) -> int:
+    """Refuses the update unless the model reads each comment as the program did. Gives the forward passes that took.
+
+    It waits here, since a refusal must come before a stream's status does.
+    """
+    if not doubts:
+        return 0
+    if len(doubts) > MAX_QUESTIONS:
+        raise doubts[MAX_QUESTIONS].refusal
+    news = threading.Event()
+    answers = Choices([_question(runtime, doubt, settings) for doubt in doubts], lambda _: news.set())
+    try:
+        while not answers.replies:
+            check_cancelled()
+            news.wait(_POLL_S)
+            news.clear()
+            answers.drain()
+    finally:
+        answers.cancel()
+    for doubt, answer in zip(doubts, answers.replies, strict=True):
+        if answer.text.strip() != (_YES if doubt.is_marker else _NO).strip():
+            raise doubt.refusal
+    return sum(answer.timings.forward_passes for answer in answers.replies)
+
+
+def _question(runtime: Runtime, doubt: Doubt, settings: Settings) -> Prepared:
+    def asking(comment: str) -> str:
+        return f"Comment: {comment}\nIs it a placeholder for code that is not shown?"
 
     encode = runtime.tokenizer.encode_text
-    examples = "".join(f"{asking(old, new)}{answer}\n\n" for old, new, answer in _EXAMPLES)
-    prompt = opening(runtime) + encode(examples + asking(doubt.text, doubt.rival))
+    examples = "".join(f"{asking(comment)}{answer}\n\n" for comment, answer in _EXAMPLES)
+    prompt = opening(runtime) + encode(examples + asking(doubt.comment))
     if len(prompt) + 2 * len(_YES) >= runtime.context:
-        return None
+        raise doubt.refusal
     telling = next(token for token in encode(_YES) if token not in encode(_NO))
     own = Settings(
         temperature=0,
         structured_outputs=StructuredOutputs(choice=[_YES, _NO]),
-        logit_bias={telling: _LEANING[doubt.likely_replaced]},
+        logit_bias={telling: _LEANING if doubt.is_marker else -_LEANING},
         decoding=settings.decoding,
         diffusion=settings.diffusion,
         **settings.caching(),
@@ -81,57 +122,23 @@ def _question(runtime: Runtime, doubt: Doubt, settings: Settings) -> Prepared | 
 
 
 @dataclass(frozen=True)
-class _PreparedApply:
-    merged: Merge
-    parts: Sequence[list[int]]  # the tokens of each piece of the merge
-    questions: dict[Doubt, Prepared]
-    read: int  # tokens
-    warnings: Sequence[str]
+class _Applied:
+    """An answer that is whole before it starts."""
+
+    reply: Reply
     diffusing: bool
 
     def start(self, notify: Notify) -> Running:
-        return _RunningApply(self, notify)
-
-
-class _RunningApply:
-    def __init__(self, prepared: _PreparedApply, notify: Notify) -> None:
-        self._prepared = prepared
-        self._merged = prepared.merged
-        self._questions = prepared.questions
-        self._began = time.perf_counter()
-        self._answers = Choices(list(prepared.questions.values()), notify)
-        self.cancel = self._answers.cancel
-        if not prepared.questions:
-            notify(True)
+        notify(True)
+        return self
 
     def drain(self) -> list[Delta]:
-        self._answers.drain()
-        if len(answers := self._answers.replies) < len(self._questions):
-            return []
-        verdicts = {
-            doubt: answer.text.strip() == _YES.strip() for doubt, answer in zip(self._questions, answers, strict=True)
-        }
-        replaced = {doubt for doubt in self._merged.doubts if verdicts.get(doubt, doubt.likely_replaced)}
-        text = self._merged.text(replaced)
-        pieces = zip(self._merged.pieces, self._prepared.parts, strict=True)
-        tokens = [token for piece, own in pieces if piece not in replaced for token in own]
-
-        passes = sum(answer.timings.forward_passes for answer in answers)
-        elapsed = round(1000 * (time.perf_counter() - self._began), 3)
-        reply = Reply(
-            text,
-            tokens,
-            "cancelled" if any(answer.finish_reason == "cancelled" for answer in answers) else "stop",
-            Usage(self._prepared.read, len(tokens), 0),
-            Timings(passes, 0.0, 0.0, elapsed),
-            warning=" ".join([*self._prepared.warnings, *self._merged.warnings, *self._guesses(replaced)]) or None,
-        )
-        news: list[Delta] = [TextDelta(text), TokenDelta(tokens)]
-        if self._prepared.diffusing:
-            news.append(Frame(text, 1.0, passes, elapsed, 0, [FrameToken(text, "given")]))
+        reply = self.reply
+        news: list[Delta] = [TextDelta(reply.text), TokenDelta(reply.token_ids)]
+        if self.diffusing:
+            whole = [FrameToken(reply.text, "given")]
+            news.append(Frame(reply.text, 1.0, reply.timings.forward_passes, reply.timings.decode_ms, 0, whole))
         return [*news, End(reply)]
 
-    def _guesses(self, replaced: set[Doubt]) -> list[str]:
-        """So that no line goes on a guess without a word."""
-        notes = [f"{doubt.row + 1} ({'replaced' if doubt in replaced else 'kept'})" for doubt in self._merged.doubts]
-        return [f"The update was unclear about the original at line {', '.join(notes)}; check it."] if notes else []
+    def cancel(self) -> None:
+        pass

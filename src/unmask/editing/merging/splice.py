@@ -1,186 +1,143 @@
 """Puts the merged file together. Whatever the update leaves out or repeats is copied from the file, byte for byte."""
 
-import itertools
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from unmask.editing.merging.anchors import Anchors, find_anchors
-from unmask.editing.merging.hunks import Hunk, hunks_of, is_whole_file
-from unmask.editing.merging.joins import Join, Joiner
-from unmask.editing.merging.outline import Line, Original, rows_of
-from unmask.editing.merging.places import in_file_order, place_for
-
-_BOM = "\ufeff"
-_MAX_WARNINGS = 5
+from unmask.cancellation import check_cancelled
+from unmask.editing.merging.checks import is_unchanged
+from unmask.editing.merging.lines import Line, ending, shifted
+from unmask.editing.merging.source import SourceFile
+from unmask.editing.merging.spans import Span, Wrap
 
 
-@dataclass(frozen=True, eq=False)
-class Doubt:
-    """Lines of the file beside a hunk, which the hunk may or may not replace."""
-
-    text: str
-    rival: str  # the hunk's own lines at that end
-    likely_replaced: bool
-    row: int
-
-
-@dataclass(frozen=True)
-class Merge:
-    pieces: Sequence[str | Doubt]
-    warnings: Sequence[str]
-    unended: bool  # the file's last row has no line ending
-
-    @property
-    def doubts(self) -> list[Doubt]:
-        return [piece for piece in self.pieces if isinstance(piece, Doubt)]
-
-    def text(self, replaced: Collection[Doubt]) -> str:
-        text = "".join(
-            piece if isinstance(piece, str) else piece.text * (piece not in replaced) for piece in self.pieces
-        )
-        return text.removesuffix("\n").removesuffix("\r") if self.unended else text
+def splice(file: SourceFile, spans: Sequence[Span], removed: Sequence[range], newline: str) -> list[str]:
+    """The merged file's rows."""
+    writer = _Writer(file, newline, takes_trailing_spaces=not removed and all(is_unchanged(file, own) for own in spans))
+    changes: list[Span | range] = [*spans, *removed]
+    for change in sorted(changes, key=lambda own: (own.start, own.stop)):
+        check_cancelled()
+        if isinstance(change, range):
+            writer.remove(change)
+        elif change.hunk.lines:
+            writer.replace(change)
+    writer.copy_to(len(file.rows))
+    return writer.rows
 
 
-def merge(file: str, update: str) -> Merge:
-    rows = rows_of(file.removeprefix(_BOM))
-    newline = _ending(rows[0]) if rows and _ending(rows[0]) else "\r\n" if "\r\n" in update else "\n"
-    unended = not _ending(rows[-1] if rows else update)
-    if rows and unended:
-        rows[-1] += newline
-    original = Original(rows)
-    hunks = in_file_order(original, hunks_of(update.removeprefix(_BOM), original))
-    anchors = find_anchors(original, hunks)
-
-    splicer = _Splicer(original, newline)
-    limit, limits = len(original.lines), {}
-    for hunk in reversed(hunks):
-        limits[hunk] = limit
-        limit = anchors[hunk][0][1].index if anchors[hunk] else limit
-    for hunk in hunks:
-        splicer.add(hunk, anchors[hunk], limits[hunk])
-    splicer.copy_to(len(rows))
-    pieces: list[str | Doubt] = []
-    for certain, run in itertools.groupby(
-        [_BOM * file.startswith(_BOM), *splicer.pieces], lambda p: isinstance(p, str)
-    ):
-        own = list(run)
-        pieces += ["".join(map(str, own))] if certain else own
-    return Merge(pieces, splicer.warnings, unended)
-
-
-def _ending(row: str) -> str:
-    return row[len(row.rstrip("\r\n")) :]
-
-
-class _Splicer:
-    def __init__(self, original: Original, newline: str) -> None:
-        self._original = original
-        self._old = original.lines
+class _Writer:
+    def __init__(self, file: SourceFile, newline: str, takes_trailing_spaces: bool) -> None:
+        """Writers drop trailing spaces unawares. That is an edit only in an update that makes no other."""
+        self._file = file
         self._newline = newline
+        self._takes_trailing_spaces = takes_trailing_spaces
         self._row = 0  # the file's rows before this one are dealt with
-        self._line = 0  # and so are its lines before this one
-        self.pieces: list[str | Doubt] = []
-        self.warnings: list[str] = []
-
-    def add(self, hunk: Hunk, anchors: Anchors, limit: int) -> None:
-        joiner = Joiner(self._original, hunk, range(self._line, limit))
-        if not anchors and (anchors := joiner.revised_line()):
-            new, old = anchors[0]
-            if not new.subject or new.subject != old.subject:
-                self._warn(f"{new.text[:40]!r} has no context; it was read as the new version of line {old.row + 1}.")
-        if not anchors:
-            place, sure = place_for(self._original, hunk, joiner)
-            self._insert(hunk, place)
-            if not sure:
-                self._warn(
-                    f"Nothing says where {hunk.lines[0].text[:40]!r} goes; it follows line {self._after(place)}."
-                )
-            return
-        opening, ending = joiner.opening(*anchors[0]), joiner.ending(*anchors[-1])
-        if ending.perhaps - opening.perhaps < len(self._old) and is_whole_file(hunk, self._original):
-            self._warn("The update leaves out the file's beginning or end, which was kept.")
-        self._open(hunk, anchors[0], opening)
-        new_row, old_row = hunk.lines[0].row, self._row
-        for new, old in anchors:
-            self._write(hunk.rows[new_row : new.row + 1], self._original.rows[old_row : old.row + 1])
-            new_row, old_row = new.row + 1, old.row + 1
-        self._row = self._after(ending.sure)
-        self._write(hunk.rows[new_row : hunk.lines[-1].row + 1], self._original.rows[old_row : self._row])
-        self._end(hunk, anchors[-1], ending)
+        self.rows: list[str] = []
 
     def copy_to(self, row: int) -> None:
-        self.pieces.append("".join(self._original.rows[self._row : row]))
+        self.rows += self._file.rows[self._row : row]
         self._row = max(self._row, row)
 
-    def _open(self, hunk: Hunk, anchor: tuple[Line, Line], join: Join) -> None:
-        new, old = anchor
-        if join.perhaps == old.index and new.index and old.index:
-            self.copy_to(self._after(old.index))
-            inner = new.row - hunk.lines[new.index - 1].row - 1
-            first = next((line for line in hunk.lines[: new.index] if not line.is_preamble), hunk.lines[0])
-            apart = first.defines or hunk.lines[0].is_preamble
-            outer = hunk.lines[0].row or (first.defines and first.indent > new.indent and inner > 0)
-            self._space(old.index, outer, inner, apart and first.indent <= new.indent, first.opens)
+    def remove(self, lines: range) -> None:
+        """With the blank rows after them, or before them where they end their block."""
+        file = self._file
+        is_last = lines.stop == len(file.lines) or file.lines[lines.stop].indent < file.lines[lines.start].indent
+        is_attached = lines.start and file.row_after(lines.start) == file.row_before(lines.start)
+        if is_last or (is_attached and file.lines[lines.start - 1].indent >= file.lines[lines.start].indent):
+            self.copy_to(file.row_after(lines.start))
+            while self.rows and not self.rows[-1].strip():
+                self.rows.pop()
+            self._row = max(self._row, file.row_after(lines.stop))
         else:
-            self.copy_to(self._before(join.perhaps))
-            self._doubt(hunk.rows[: new.row], join, self._before(join.sure))
+            self.copy_to(file.row_before(lines.start))
+            self._row = max(self._row, file.row_before(lines.stop))
 
-    def _end(self, hunk: Hunk, anchor: tuple[Line, Line], join: Join) -> None:
-        new, old = anchor
-        if join.sure == old.index + 1 < len(self._old) and (added := hunk.lines[new.index + 1 :]):
-            last = added[-1].ancestor(self._old[join.sure].indent)
-            outer = 0 if self._old[join.sure].closes else len(hunk.rows) - added[-1].row - 1
-            self._space(
-                join.sure, outer, added[0].row - new.row - 1, last.defines or last.index <= new.index, last.opens
-            )
-        self._doubt(hunk.rows[new.row + 1 :], join, self._after(join.perhaps))
-        self._line = join.perhaps
+    def replace(self, span: Span) -> None:
+        file = self._file
+        if span.start == span.stop:
+            self._insert(span)
+        else:
+            self._lead_in(span)
+            self._write(span)
+            self._lead_out(span)
+        if span.wrap:
+            self._indent(span.stop, span.wrap)
+        self._row = max(self._row, file.row_after(span.stop))
 
-    def _space(self, index: int, outer: int, inner: int, apart: bool, is_block: bool) -> None:
+    def _insert(self, span: Span) -> None:
+        """New lines between two of the file's are set off as the file sets those off, or else as the update does."""
+        file = self._file
+        hunk = span.hunk
+        first = hunk.lines[0]
+        last = hunk.lines[-1]
+        self.copy_to(file.row_after(span.start))
+        blank = file.row_before(span.start) - self._row
+        is_apart = any(line.defines or line.is_preamble for line in hunk.lines)
+        if self.rows and not first.closes:
+            self.rows += [self._newline] * (first.row or blank * (is_apart or not hunk.before))
+        self.rows += [row + self._newline for row in hunk.rows[first.row : last.row + 1]]
+        following = file.lines[span.start] if span.start < len(file.lines) else None
+        if following and not hunk.before:
+            self._row += blank
+        if following and not following.closes and (not hunk.before or (is_apart and not blank)):
+            self.rows += [self._newline] * (len(hunk.rows) - last.row - 1)
+
+    def _lead_in(self, span: Span) -> None:
+        lines = span.hunk.lines
+        if span.added_before and span.start:
+            self.copy_to(self._file.row_after(span.start))
+            inner = lines[span.added_before].row - lines[span.added_before - 1].row - 1
+            head = next((line for line in lines[: span.added_before] if not line.is_preamble), lines[0])
+            is_deeper = head.indent > lines[span.added_before].indent
+            outer = lines[0].row or (head.defines and is_deeper and inner > 0)
+            self._space(span.start, outer, inner, (head.defines or lines[0].is_preamble) and not is_deeper, head)
+        self.copy_to(self._file.row_before(span.start))
+
+    def _lead_out(self, span: Span) -> None:
+        lines = span.hunk.lines
+        if not span.added_after or span.stop == len(self._file.lines):
+            return
+        following = self._file.lines[span.stop]
+        first = lines[-span.added_after]
+        head = lines[-1].ancestor_at(following.indent) or lines[-1].outermost()
+        inner = first.row - lines[first.index - 1].row - 1 if first.index else 0
+        outer = 0 if following.closes else len(span.hunk.rows) - lines[-1].row - 1
+        is_apart = head.defines or head.index < first.index or following.defines or following.indent < first.indent
+        self._space(span.stop, outer, inner, is_apart, head)
+
+    def _space(self, index: int, outer: int, inner: int, is_apart: bool, head: Line) -> None:
         """Writes the blank rows between added lines and the file's, where those meet just before line `index`.
 
         The hunk has `outer` blank rows there, which may only set off its marker, and `inner` on the lines' other side.
         """
-        blank = self._before(index) - self._row
-        if blank and inner >= blank and not apart:  # the hunk has the file's blank rows itself
+        blank = self._file.row_before(index) - self._row
+        if blank and inner >= blank and not is_apart:  # the hunk has the file's blank rows itself
             self._row += blank - min(blank, outer)
-        elif not blank and (inner or is_block):
-            self.pieces.append(self._newline * outer)
-        self.copy_to(self._before(index))
+        elif not blank and (inner or head.opens):
+            self.rows += [self._newline] * outer
 
-    def _write(self, new: Sequence[str], old: Sequence[str]) -> None:
-        """Writes rows of the hunk, taking the file's own bytes for those that it has too."""
-        unused: dict[str, list[str]] = {}
-        for row in reversed(old):
-            unused.setdefault(row.rstrip(), []).append(row)
-        newline = _ending(old[-1]) if old else self._newline
-        self.pieces += [same.pop() if (same := unused.get(row.rstrip())) else row + newline for row in new]
+    def _write(self, span: Span) -> None:
+        """Writes the hunk, taking the file's own bytes for the rows that it has too."""
+        rows = span.hunk.rows
+        start = span.hunk.lines[0].row
+        stops = [(new.row + 1, old.row + 1) for new, old in span.anchors]
+        for new_stop, old_stop in [*stops, (span.hunk.lines[-1].row + 1, self._file.row_after(span.stop))]:
+            olds = self._file.rows[self._row : old_stop]
+            unused: dict[str, list[str]] = {}
+            for old in reversed(olds):
+                unused.setdefault(old.rstrip(), []).append(old)
+            for row in rows[start:new_stop]:
+                same = unused.get(row.rstrip())
+                self.rows.append(self._kept(row, same.pop()) if same else row + self._newline)
+            start = new_stop
+            self._row = max(self._row, old_stop)
 
-    def _doubt(self, rival: Sequence[str], join: Join, stop: int) -> None:
-        if stop > self._row:
-            text = "".join(self._original.rows[self._row : stop])
-            self.pieces.append(Doubt(text, "\n".join(rival), join.likely, self._row))
-            self._row = stop
+    def _kept(self, row: str, old: str) -> str:
+        is_edited = self._takes_trailing_spaces or (row.strip() and row != row.rstrip())
+        return row + ending(old) if is_edited else old
 
-    def _insert(self, hunk: Hunk, index: int) -> None:
-        first, last = hunk.lines[0], hunk.lines[-1]
-        self.copy_to(self._after(index))
-        blank, apart = self._before(index) - self._row, any(line.defines for line in hunk.lines)
-        if any(self.pieces[-2:]):
-            self.pieces.append(self._newline * (max(first.row, blank) if apart else first.row * bool(blank)))
-        self._write(hunk.rows[first.row : last.row + 1], ())
-        if not blank and index < len(self._old) and not self._old[index].closes and (apart or not index):
-            self.pieces.append(self._newline * (len(hunk.rows) - last.row - 1))
-        self._line = index
-
-    def _warn(self, warning: str) -> None:
-        if len(self.warnings) < _MAX_WARNINGS:
-            self.warnings.append(warning)
-
-    def _before(self, index: int) -> int:
-        """The row of a line, past the blank ones before it."""
-        return self._old[index].row if index < len(self._old) else len(self._original.rows)
-
-    def _after(self, index: int) -> int:
-        """The row that follows the first `index` lines."""
-        return self._old[index - 1].row + 1 if index else 0
+    def _indent(self, start: int, wrap: Wrap) -> None:
+        file = self._file
+        for line in file.lines[start : wrap.stop]:
+            self.copy_to(line.row)
+            row = file.rows[line.row]
+            self.rows.append(row if line.in_string else shifted(row, wrap.columns, file.uses_tabs))
+            self._row = line.row + 1
