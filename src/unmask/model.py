@@ -1,24 +1,22 @@
 """The public Python API."""
 
-import dataclasses
+import contextlib
+import gc
 import os
-import threading
-import weakref
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, overload
 
-from unmask import editing
-from unmask.errors import RequestError
+from unmask import editing, system
+from unmask.errors import RequestError, UnavailableError
 from unmask.frontend import blanks
 from unmask.frontend.chat import prepare_chat
-from unmask.frontend.choices import Choices
 from unmask.frontend.completion import prepare_completion
-from unmask.frontend.deltas import chunks_of
-from unmask.frontend.interface import Prepared
+from unmask.frontend.decisions import PreparedDecisions
 from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
-from unmask.reply import Chunk, Reply
+from unmask.reply import Reply
 from unmask.request import ChatRequest, CompletionRequest, Settings, parse
+from unmask.request.decisions import DecisionRequest
+from unmask.stream import Stream
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -26,51 +24,10 @@ Messages = Sequence[Mapping[str, Any]]
 def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> "Model":
     """Loads a model by its hub name or from a folder.
 
-    The options are the command line's: variant, decoding, denoiser, weights, backend, device, threads, context and
-    prefix_cache_mb.
+    The options are the command line's: variant, decoding, draft_model, denoiser, weights, backend, device, threads,
+    context and prefix_cache_mb.
     """
     return Model(Runtime(model, parse(Options, options)))
-
-
-class Stream(Iterator[Chunk]):
-    """Yields text as it settles. Closing it, or dropping it, cancels the request."""
-
-    def __init__(self, runtime: Runtime, prepared: Prepared, n: int = 1) -> None:
-        self._runtime = runtime  # the engine lives as long as a stream does
-        self._news = news = threading.Event()
-        self._choices = Choices([prepared] * n, lambda _: news.set())
-        self._unread: deque[Chunk] = deque()
-        weakref.finalize(self, self._choices.cancel)
-
-    def __next__(self) -> Chunk:
-        while not self._unread:
-            if self._choices.replies:
-                raise StopIteration
-            self._news.wait()
-            self._news.clear()
-            try:
-                news = self._choices.drain()
-            except BaseException:
-                self._news.set()  # asking again must raise again, not wait
-                raise
-            self._unread += (chunk for index, deltas in news.items() for chunk in chunks_of(deltas, index))
-        return self._unread.popleft()
-
-    def reply(self) -> Reply:
-        """Waits for the end, and returns the whole reply."""
-        with self:
-            deque(self, maxlen=0)
-        first, *others = self._choices.replies
-        return dataclasses.replace(first, others=others) if others else first
-
-    def close(self) -> None:
-        self._choices.cancel()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Model:
@@ -80,28 +37,38 @@ class Model:
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-
-    @property
-    def name(self) -> str:
-        return self._runtime.checkpoint.name
-
-    @property
-    def decoding(self) -> str:
-        return self._runtime.decoding
-
-    @property
-    def context(self) -> int:
-        return self._runtime.context
+        self._loaded: Runtime | None = runtime
+        self._process = os.getpid()
+        self.name = runtime.checkpoint.name
+        self.decoding: str = runtime.decoding
+        self.context = runtime.context
 
     def chat(self, messages: Messages | str, **settings: Any) -> Reply:
         """Answers a conversation. A string stands for one message from the user."""
-        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-        return self._stream_chat(conversation, settings).reply()
+        return self._stream_chat(messages, settings).reply()
 
-    def complete(self, prompt: str | Sequence[int], suffix: str | None = None, **settings: Any) -> Reply:
-        """Continues text or token ids as they are, with no chat template. With a suffix, writes what lies between."""
-        return self._stream_prompt(prompt, suffix, settings).reply()
+    def stream_chat(self, messages: Messages | str, **settings: Any) -> Stream:
+        """Like `chat`, as the answer is written."""
+        return self._stream_chat(messages, settings)
+
+    @overload
+    def complete(self, prompt: str | Sequence[int], suffix: str | None = None, **settings: Any) -> Reply: ...
+
+    @overload
+    def complete(
+        self, prompt: list[str] | list[list[int]], suffix: str | None = None, **settings: Any
+    ) -> list[Reply]: ...
+
+    def complete(self, prompt: Sequence[Any], suffix: str | None = None, **settings: Any) -> Reply | list[Reply]:
+        """Continues text or token ids as they are, with no chat template. With a suffix, writes what lies between.
+
+        A list of prompts is batched, and gives a list of replies.
+        """
+        if not (isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)):
+            return self._stream_prompt(prompt, suffix, settings).reply()
+        with contextlib.ExitStack() as running:
+            streams = [running.enter_context(self._stream_prompt(own, suffix, settings)) for own in prompt]
+            return [stream.reply() for stream in streams]
 
     def stream(self, prompt: Messages | str | Sequence[int], suffix: str | None = None, **settings: Any) -> Stream:
         """Like `chat` for a list of messages, and like `complete` for text or token ids."""
@@ -136,9 +103,18 @@ class Model:
         asked = parse(blanks.Fill, {"text": text, **settings})
         return Stream(self._runtime, blanks.fill(self._runtime, asked), asked.n).reply()
 
+    def decide(self, state: Any, questions: Mapping[str, Mapping[str, Any]], **settings: Any) -> Reply:
+        """Answers typed questions about a text or some JSON with probabilities, in the reply's `decisions`."""
+        asked = parse(DecisionRequest, {"state": state, "questions": questions, **settings})
+        return Stream(self._runtime, PreparedDecisions(self._runtime, asked)).reply()
+
     def close(self) -> None:
-        """Stops the engine. Requests that are still running fail."""
-        self._runtime.close()
+        """Stops the engine, and gives back the model's memory. Requests that are still running fail."""
+        if self._loaded and self._process == os.getpid():
+            self._loaded.close()
+            self._loaded = None
+            gc.collect()
+            system.release_freed_memory()
 
     def __enter__(self) -> Self:
         return self
@@ -146,8 +122,17 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def _runtime(self) -> Runtime:
+        if self._loaded is None:
+            raise UnavailableError("The model has been closed; load it again.")
+        if self._process != os.getpid():
+            raise UnavailableError("The model's threads did not survive a fork; load it again in this process.")
+        return self._loaded
+
     def _stream_chat(self, messages: object, settings: dict[str, Any]) -> Stream:
-        request = parse(ChatRequest, settings | {"messages": messages})
+        conversation = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        request = parse(ChatRequest, settings | {"messages": conversation})
         return Stream(self._runtime, prepare_chat(self._runtime, request), request.n)
 
     def _stream_prompt(self, prompt: object, suffix: object, settings: dict[str, Any]) -> Stream:

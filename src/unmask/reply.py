@@ -1,7 +1,7 @@
 """What a request gets back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
@@ -93,6 +93,29 @@ class Chunk:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """The labels are "yes" and "no" for a `noul`, and the levels "0", "1", ... for a `score`."""
+
+    type: Literal["noul", "choice", "score"]
+    probabilities: Mapping[str, float]
+
+    @property
+    def choice(self) -> str:
+        return max(self.probabilities, key=self.probabilities.__getitem__)
+
+    @property
+    def confidence(self) -> float:
+        return self.probabilities[self.choice]
+
+    @property
+    def score(self) -> float | None:
+        """The expected level."""
+        if self.type != "score":
+            return None
+        return sum(int(level) * probability for level, probability in self.probabilities.items())
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str
     token_ids: list[int]
@@ -103,6 +126,7 @@ class Reply:
     logprobs: Sequence[Logprob] = ()
     prompt_logprobs: Sequence[Logprob] = ()
     blanks: Sequence[str] = ()  # what `fill` put in each
+    decisions: Mapping[str, Decision] = field(default_factory=dict)  # `decide`'s, by the question's name
     stop_sequence: str | None = None  # the `stop` that ended it
     reasoning_content: str = ""
     reasoning_finish_reason: ReasoningEnd | None = None

@@ -88,6 +88,18 @@ def test_a_replica_is_not_told_the_key():
     assert carried(scope)["headers"] == [(b"accept", b"*/*")]
 
 
+def test_a_stored_response_is_found_on_its_replica(server):
+    http = server.client
+    for topic in range(8):
+        first = http.post("/v1/responses", json={"input": f"{topic}?", "max_output_tokens": 2}).json()
+        for link in (
+            {"previous_response_id": first["id"], "input": "And?"},
+            {"input": [{"id": first["output"][0]["id"]}]},
+        ):
+            assert http.post("/v1/responses", json=link | {"max_output_tokens": 2}).status_code == 200
+        assert http.get(f"/v1/responses/{first['id']}").json() == first
+
+
 def test_ray_stays_on_loopback(server):
     ends = [(c.laddr, c.raddr) for p in server.process.children(recursive=True) for c in p.net_connections()]
     assert {end.ip.removeprefix("::ffff:") for pair in ends for end in pair if end} == {"127.0.0.1"}

@@ -1,5 +1,6 @@
 """Encodes a conversation, with its tools, format and reasoning effort, as a `GenerationRequest`."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,13 +9,13 @@ from unmask.constraints.call_formats import with_marks
 from unmask.constraints.formats import Format, format_of
 from unmask.constraints.reasoning import reasoning_for
 from unmask.constraints.tools import Tools
-from unmask.errors import RequestError
+from unmask.errors import ContextLengthError, RequestError
 from unmask.frontend.generation_request import GenerationRequest, OutputRules
 from unmask.frontend.interface import Prepared
 from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
 from unmask.frontend.summary import PreparedWithSummary
-from unmask.frontend.tool_prompt import tool_prompt
+from unmask.frontend.tool_prompt import ToolPrompt, tool_prompt
 from unmask.frontend.transcript import WithoutStump
 from unmask.frontend.turns import turns_of, with_instruction, with_system_text
 from unmask.request import ChatRequest, Json, Message
@@ -23,6 +24,7 @@ _VERBOSITY = {"low": "Keep your answers brief.", "high": "Answer thoroughly, in 
 _FORMAT_AFTER_TOOLS = "First call the functions that you need. Only your final answer, after their results, is JSON."
 _SUMMARY_REQUEST = "Summarise this reasoning in one or two sentences."
 _SUMMARY_TOKENS = 96
+_MAX_COUNTED = 1 << 20
 
 
 def prepare_chat(runtime: Runtime, request: ChatRequest) -> Prepared:
@@ -38,9 +40,7 @@ def encode_chat(runtime: Runtime, request: ChatRequest) -> GenerationRequest:
     urls = [url for message in request.messages for _, url in message.images]
     _check(runtime, request, has_images=bool(urls), is_bound=bool(form or tools.required))
 
-    messages = request.messages[:-1] if request.continue_final_message else request.messages
-    turns = _with_instructions(turns_of(messages, runtime.tokenizer.template), request, form, tools)
-    shown = tool_prompt(runtime.tokenizer, turns, tools)
+    shown = _shown(runtime, request, form, tools)
     prompt = runtime.encode_chat(shown.turns, **_template_variables(request, shown.listed))
     prompt, images = runtime.backend.place_images(prompt, urls) if urls else (prompt, [])
 
@@ -52,7 +52,29 @@ def encode_chat(runtime: Runtime, request: ChatRequest) -> GenerationRequest:
     encoded = GenerationRequest(runtime.checked(prompt, "messages"), request, is_chat=True, images=images, rules=rules)
     if request.continue_final_message:
         return _continuing(runtime, encoded, request.messages[-1].content)
+    # Else the draft model reads the prompt's text, since its own template would leave a part of that out.
+    if request.add_generation_prompt and not (shown.listed or images):
+        encoded = replace(encoded, draft_prompt=runtime.draft_prompt(shown.turns))
     return _with_reasoning(runtime, encoded, request)
+
+
+def count_tokens(runtime: Runtime, request: ChatRequest) -> int:
+    """Of the prompt, even past the context: agents ask so as to know how much to drop."""
+    with contextlib.suppress(ContextLengthError):
+        return len(encode_chat(runtime, request).prompt)
+    shown = _shown(runtime, request, format_of(request), Tools(request))
+    tokens = runtime.tokenizer.encode_chat(shown.turns, _MAX_COUNTED, **_template_variables(request, shown.listed))
+    begun = request.messages[-1].content if request.continue_final_message else ""
+    count = len(tokens) + len(runtime.tokenizer.encode(begun, add_special_tokens=False, limit=_MAX_COUNTED))
+    if count > _MAX_COUNTED:
+        raise ContextLengthError(count, runtime.context, "messages")
+    return count
+
+
+def _shown(runtime: Runtime, request: ChatRequest, form: Format | None, tools: Tools) -> ToolPrompt:
+    messages = request.messages[:-1] if request.continue_final_message else request.messages
+    turns = _with_instructions(turns_of(messages, runtime.tokenizer.template), request, form, tools)
+    return tool_prompt(runtime.tokenizer, turns, tools)
 
 
 def _check(runtime: Runtime, request: ChatRequest, has_images: bool, is_bound: bool) -> None:
@@ -115,7 +137,8 @@ def _with_reasoning(runtime: Runtime, encoded: GenerationRequest, request: ChatR
     if reasoning.prefill and reasoning.within(room) <= 0:
         warning = "reasoning_effort is not applied: the token budget leaves no room to reason."
         return replace(encoded, warnings=[warning])
-    return replace(encoded, prompt=prompt, reasoning=reasoning)
+    draft_prompt = () if reasoning.prefill else encoded.draft_prompt
+    return replace(encoded, prompt=prompt, draft_prompt=draft_prompt, reasoning=reasoning)
 
 
 def _prepare_summary(runtime: Runtime, asked: ChatRequest, thoughts: str) -> Prepared:

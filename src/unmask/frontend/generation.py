@@ -155,7 +155,7 @@ class Generation:
             token_ids=whole.token_ids,
             finish_reason=self._finish_reason(called=bool(whole.tool_calls)),
             usage=Usage(len(self._params.prompt), len(whole.token_ids), self.request.reused, self._reasoning_tokens),
-            timings=self._timings(),
+            timings=timings_of(self.request),
             tool_calls=whole.tool_calls,
             logprobs=whole.logprobs,
             prompt_logprobs=whole.prompt_logprobs,
@@ -171,10 +171,10 @@ class Generation:
             return "tool_calls" if called else "stop"
         return "length" if decoder.done else "cancelled"
 
-    def _timings(self) -> Timings:
-        request = self.request
-        now = time.perf_counter()
-        started = request.started_at or now
-        prefilled = request.prefilled_at or now
-        spans = (started - request.submitted_at, prefilled - started, now - prefilled)
-        return Timings(request.passes, *(round(1000 * seconds, 3) for seconds in spans))
+
+def timings_of(request: Request) -> Timings:
+    now = time.perf_counter()
+    started = request.started_at or now
+    prefilled = request.prefilled_at or now
+    spans = (started - request.submitted_at, prefilled - started, now - prefilled)
+    return Timings(request.passes, *(round(1000 * seconds, 3) for seconds in spans))

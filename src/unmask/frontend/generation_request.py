@@ -47,6 +47,7 @@ class GenerationRequest:
     continues_text: bool = False  # the chat's answer follows straight on from the prompt, as a completion does
     stump: int | None = None  # a token that was taken off the prompt's end, for the model to write again
     images: Sequence[Image] = ()
+    draft_prompt: Sequence[int] = ()  # the same conversation, in a draft model's template
     rules: OutputRules | None = None  # by default, the format that the settings ask for
     reasoning: Reasoning | None = None
     end_tokens: Collection[int] = ()  # beside the model's own

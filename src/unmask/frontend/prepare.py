@@ -93,6 +93,7 @@ class PreparedGeneration:
             end_tokens=end_tokens,
             top=settings.top_logprobs,
             prediction=self._prediction,
+            draft_prompt=request.draft_prompt,
             cache_scope=settings.cache_salt,
             cache_prompt=settings.cache_prompt,
             score_prompt=settings.logprobs and settings.echo,

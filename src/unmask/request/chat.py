@@ -9,6 +9,7 @@ from unmask.request.fields import Fields, Json, Schema, Text, at_most
 from unmask.request.settings import Settings
 from unmask.request.tools import CUSTOM_INPUT
 
+MAX_CALLS = 256  # in one message
 MAX_IMAGES = 16
 MAX_MESSAGES = 16384
 
@@ -39,7 +40,7 @@ class Message(Fields):
     content: Text = ""
     reasoning_content: Text = ""
     images: list[tuple[int, str]] = Field(default=[])  # each one's offset in `content`, and its URL
-    tool_calls: list[EarlierCall] = Field(default=[], max_length=256, fail_fast=True)
+    tool_calls: list[EarlierCall] = Field(default=[], max_length=MAX_CALLS, fail_fast=True)
     tool_call_id: Text = ""
     name: Text = ""
 

@@ -20,7 +20,7 @@ def _mended(text: Any) -> Any:
     return _SURROGATE.sub("\ufffd", text) if isinstance(text, str) and not text.isascii() else text
 
 
-def _plain_json(value: Json) -> Json:
+def plain_json(value: Any) -> Any:
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
         return json.loads(_mended(text)) if _SURROGATE.search(text) else value
@@ -40,7 +40,7 @@ def at_most(entries: int) -> BeforeValidator:
 
 
 Text = Annotated[str, BeforeValidator(_mended)]
-Schema = Annotated[Json, AfterValidator(_plain_json)]
+Schema = Annotated[Json, AfterValidator(plain_json)]
 
 
 class Fields(BaseModel):
@@ -54,19 +54,20 @@ class Fields(BaseModel):
         return {name: value for name, value in data.items() if value is not None} if isinstance(data, dict) else data
 
 
-def parse(kind: type[Parsed], data: Any) -> Parsed:
-    """Validates `data`, and reports its first fault by the parameter's name."""
+def parse(kind: type[Parsed], data: Any, within: str = "") -> Parsed:
+    """Validates `data`, and reports its first fault by the parameter's name. It may be `within` one, as `input.2`."""
     try:
         return kind.model_validate(data)
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
         if isinstance(cause := fault.get("ctx", {}).get("error"), RequestError):
             raise cause from None
-        param = str(fault["loc"][0]) if fault["loc"] else None
-        if param == "prompt" and len(fault["loc"]) > 1 and fault["type"] != "value_error":  # it is of neither type
+        steps = [*within.split("."), *fault["loc"]] if within else fault["loc"]
+        param = str(steps[0]) if steps else None
+        if param == "prompt" and len(steps) > 1 and fault["type"] != "value_error":  # it is of neither type
             raise RequestError("prompt must be a text or a list of token ids.", param) from None
         # The steps with brackets are pydantic's names for the sides of a union.
-        place = ".".join(str(step)[:100] for step in fault["loc"] if "[" not in str(step)) or "The request"
+        place = ".".join(str(step)[:100] for step in steps if "[" not in str(step)) or "The request"
         reason = "there is no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
         reason = reason.removeprefix("Value error, ")
         raise RequestError(f"{place} is invalid: {reason[0].lower()}{reason[1:]}.", param) from None

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from unmask.request.fields import Fields, Schema, Text
 
@@ -21,10 +21,12 @@ class ResponseFormat(Fields):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_llama_cpps_schema(cls, data: Any) -> Any:
+    def _from_a_class_or_llama_cpps_schema(cls, data: Any) -> Any:
+        if isinstance(data, type) and issubclass(data, BaseModel):
+            return {"type": "json_schema", "json_schema": {"schema": data.model_json_schema()}}
         match data:
-            case {"type": "json_object" | "json_schema", "schema": schema} if schema and not data.get("json_schema"):
-                return {"type": "json_schema", "json_schema": {"schema": schema}}
+            case {"type": "json_object" | "json_schema", "schema": schema, **rest} if not rest.get("json_schema"):
+                return {"type": "json_schema", "json_schema": {"schema": schema}} if schema else data
         return data
 
     @model_validator(mode="after")

@@ -14,7 +14,18 @@ from unmask.frontend.runtime import Runtime
 from unmask.server import openapi
 from unmask.server.http import errors
 from unmask.server.playground import add_playground
-from unmask.server.protocols import chat, completions, fill, mercury, models, tokens, unsupported
+from unmask.server.protocols import (
+    chat,
+    completions,
+    decisions,
+    fill,
+    mercury,
+    messages,
+    models,
+    responses,
+    tokens,
+    unsupported,
+)
 
 
 def create_app(runtime: Runtime) -> FastAPI:
@@ -23,7 +34,7 @@ def create_app(runtime: Runtime) -> FastAPI:
     for kind in (UnmaskError, HTTPException, Exception):
         app.add_exception_handler(kind, errors.respond)
     app.add_exception_handler(ClientDisconnect, errors.hung_up)
-    for protocol in (chat, completions, mercury, fill, tokens, models, unsupported):
+    for protocol in (chat, completions, responses, messages, mercury, decisions, fill, tokens, models, unsupported):
         protocol.add_routes(app, runtime)
     add_playground(app)
 

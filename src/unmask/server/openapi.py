@@ -39,14 +39,15 @@ def document(app: FastAPI) -> Json:
             operation["parameters"] = [{"name": n, "in": "path", "required": True, "schema": STRING} for n in names]
         paths.setdefault(route.path_format, {}).update({method.lower(): operation for method in route.methods or ()})
     paths["/health"]["get"]["security"] = []
-    error = object_of(error=object_of(message=STRING, type=STRING, param=MAYBE_STRING, code=MAYBE_STRING))
+    openai = object_of(error=object_of(message=STRING, type=STRING, param=MAYBE_STRING, code=MAYBE_STRING))
+    anthropic = object_of(type={"const": "error"}, error=object_of(message=STRING, type=STRING))
     return {
         "openapi": "3.1.0",
         "info": {"title": "unmask", "version": "1"},
         "paths": paths,
         "security": [{"key": []}, {}],
         "components": {
-            "schemas": found["$defs"] | {"Error": error},
+            "schemas": found["$defs"] | {"Error": {"anyOf": [openai, anthropic]}},
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }

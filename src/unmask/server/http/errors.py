@@ -1,4 +1,4 @@
-"""Every failure, in the shape of OpenAI's errors."""
+"""Every failure, as a status and a body."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ from starlette.responses import Response
 from unmask.errors import RequestError, UnavailableError, UnmaskError
 from unmask.request import Json
 from unmask.server.http.request_log import HUNG_UP
+from unmask.server.protocols.error_shapes import reshaped
 
 logger = logging.getLogger(__name__)
 
@@ -32,8 +33,8 @@ _HEADERS = {
 _ROUTING = {404: "There is no such route; see /v1/chat/completions.", 405: "This route takes another HTTP method."}
 
 
-def describe(error: Exception) -> tuple[int, Json]:
-    """The status and the body."""
+def describe(error: Exception, path: str) -> tuple[int, Json]:
+    """The status and the body, as the protocol of the route at `path` has them."""
     message, param, code = str(error), None, None
     if isinstance(error, RequestError):
         status, param, code = _STATUS_OF_CODE.get(error.code or "", 400), error.param, error.code
@@ -45,11 +46,11 @@ def describe(error: Exception) -> tuple[int, Json]:
             logger.error("A request failed", exc_info=error)
             message = "The request failed inside the server; its log has the cause."
     kind = _KINDS.get(status, "invalid_request_error") if status < 500 else "server_error"
-    return status, {"error": {"message": message, "type": kind, "param": param, "code": code}}
+    return reshaped(path, error, status, {"message": message, "type": kind, "param": param, "code": code})
 
 
-async def respond(_: Request, error: Exception) -> Response:
-    status, body = describe(error)
+async def respond(request: Request, error: Exception) -> Response:
+    status, body = describe(error, request.scope["path"])
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
     return Response(json.dumps(body), status, headers, media_type="application/json")
 

@@ -115,7 +115,7 @@ class _Connection:
             await response(self._scope, self.receive, self.send)
             return
         # A body that is not a stream is left unfinished, so that no client takes it for an answer.
-        report_of(self._scope).failure, body = errors.describe(error)
+        report_of(self._scope).failure, body = errors.describe(error, self._scope["path"])
         if self._streaming:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):  # the client may not be reading

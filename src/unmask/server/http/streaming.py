@@ -31,6 +31,7 @@ class _Relay:
     def __init__(self, request: Request, writer: ReplyWriter, prepared: Sequence[Prepared]) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = writer
+        self._path = request.scope["path"]
         self._report = report_of(request.scope)
         self._news = asyncio.Event()
         self._choices = Choices(prepared, self._notify)
@@ -57,7 +58,7 @@ class _Relay:
                     yield ": keep-alive\n\n"
                     continue
                 except Exception as error:  # the status has been sent, so the failure becomes an event
-                    self._report.failure, body = errors.describe(error)
+                    self._report.failure, body = errors.describe(error, self._path)
                     yield self._writer.failure(body)
                     return
                 # News that shows nothing still keeps the timeout above from ever passing.

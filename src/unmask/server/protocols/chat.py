@@ -78,7 +78,7 @@ class ChatWriter(ChoicesWriter):
         return isinstance(self._body, ChatBody) and bool(self._body.functions)
 
     def _logprobs(self, index: int, entries: Sequence[Logprob]) -> Json:
-        return {"content": [_logprob(entry) | {"top_logprobs": [*map(_logprob, entry.top)]} for entry in entries]}
+        return {"content": logprobs_of(entries)}
 
     def _chunks(self, index: int, deltas: Sequence[Delta]) -> list[Json]:
         if index in self._begun or not self._body.logprobs:
@@ -90,6 +90,10 @@ class ChatWriter(ChoicesWriter):
 
 def add_routes(app: FastAPI, runtime: Runtime) -> None:
     add_route(app, runtime, "/v1/chat/completions", ChatBody, prepare_chat, ChatWriter)
+
+
+def logprobs_of(entries: Sequence[Logprob]) -> list[Json]:
+    return [_logprob(entry) | {"top_logprobs": [*map(_logprob, entry.top)]} for entry in entries]
 
 
 def _call(call: ToolCall) -> Json:

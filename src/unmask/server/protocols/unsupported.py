@@ -1,4 +1,4 @@
-"""What OpenAI, vLLM and llama.cpp define and this server lacks. None of it is ignored in silence."""
+"""What OpenAI, Anthropic, vLLM and llama.cpp define and this server lacks. None of it is ignored in silence."""
 
 from typing import Any
 
@@ -12,14 +12,18 @@ from unmask.request import Json
 _SHAPING_THE_CONTENT: dict[str, tuple[Any, ...]] = {
     "allowed_token_ids": (),
     "audio": (),
+    "background": (),
     "bad_words": (),
     "chat_template": (),
+    "container": (),
+    "conversation": (),
     "documents": (),
     "grammar_lazy": (),
     "grammar_triggers": (),
     "guided_whitespace_pattern": (),
     "logits_processors": (),
     "lora": (),
+    "mcp_servers": (),
     "modalities": (["text"],),
     "n_indent": (),
     "n_probs": (),
@@ -47,7 +51,7 @@ _TUNING_THE_SAMPLER: dict[str, tuple[Any, ...]] = {
 }
 _ROUTES = (
     "assistants audio batches conversations embeddings files fine_tuning images messages/batches moderations realtime "
-    "rerank responses/compact score threads vector_stores"
+    "rerank responses/compact responses/{name}/cancel responses/{name}/input_items score threads vector_stores"
 )
 
 

@@ -25,4 +25,6 @@ class ReplyWriter(Protocol):
 
 
 def event(data: Json) -> str:
-    return f"data: {json.dumps(data, separators=(',', ':'))}\n\n"
+    """Responses and Messages name each event after its `type`. Chat's chunks have none."""
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n"

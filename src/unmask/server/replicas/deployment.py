@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
-import json
 import logging
 import re
 import uuid
@@ -18,16 +16,16 @@ from ray.serve.handle import DeploymentHandle
 from starlette.types import Message, Receive, Scope, Send
 
 from unmask.engine import Load
-from unmask.errors import RequestError, UnavailableError, UnmaskError
+from unmask.errors import UnavailableError, UnmaskError
 from unmask.frontend.runtime import Options, Runtime
 from unmask.server.app import LocalService
 from unmask.server.http.auth import CLIENT, KEY_HEADERS
-from unmask.server.http.bodies import json_object
 from unmask.server.http.preparation import off_loop, returning_memory, unless_hung_up
 from unmask.server.http.request_log import Report, report_of
+from unmask.server.protocols.responses.ids import HOME, new_home
 from unmask.server.replicas import cluster
+from unmask.server.replicas.affinity import affinity_of
 
-_PREFIX_CHARACTERS = 256
 _CROWD = 4  # past this many requests in hand with one prefix, an idle replica is worth more than a cached prefix
 _ASSIGNMENT_S = 20
 _ATTEMPTS = 3
@@ -102,8 +100,10 @@ class Replicas:
         return dict(result for result in results if isinstance(result, tuple))
 
     async def _route(self, scope: Scope, body: bytes, send: Send) -> None:
-        prefix = await off_loop(lambda: prefix_of(body), len(body)) if body else ""
+        prefix, home = await off_loop(lambda: affinity_of(scope["path"], body), len(body))
         session = prefix if self._in_hand[prefix] < _CROWD else ""
+        if scope["path"].startswith("/v1/responses"):  # a stored response is found only where it was made
+            session = scope[HOME] = home or new_home(session)
         self._in_hand[prefix] += 1
         try:
             await self._relay(session, scope, body, send)
@@ -137,23 +137,7 @@ class Replicas:
 def carried(scope: Scope) -> Scope:
     """What a replica is told of a request. The key has been checked, and goes to no other machine."""
     headers = [(name, value) for name, value in scope["headers"] if name.decode("latin-1") not in KEY_HEADERS]
-    return {name: scope[name] for name in _CARRIED} | {"headers": headers}
-
-
-def prefix_of(body: bytes) -> str:
-    """A digest of how the request begins. For a conversation it stays the same from turn to turn."""
-    try:
-        data = json_object(body)
-    except RequestError:  # a replica will say so
-        return ""
-    opening = data.get("prompt")
-    messages = data.get("messages")
-    if isinstance(messages, list):
-        asked = (
-            at for at, message in enumerate(messages) if isinstance(message, dict) and message.get("role") == "user"
-        )
-        opening = messages[: next(asked, 0) + 1]
-    return hashlib.sha256(json.dumps(opening)[:_PREFIX_CHARACTERS].encode()).hexdigest() if opening else ""
+    return {name: scope[name] for name in _CARRIED} | {"headers": headers, HOME: scope.get(HOME)}
 
 
 @contextlib.contextmanager

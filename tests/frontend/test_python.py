@@ -1,0 +1,94 @@
+"""The Python API, as programs use it: with asyncio, pydantic, batches and forks."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import weakref
+from typing import Literal
+
+import pydantic
+import pytest
+
+import unmask
+from tests.support.operating import Gate, eventually
+from unmask.model import Model
+
+GREEDY = {"temperature": 0, "max_tokens": 12, "ignore_eos": True}
+
+FORKING = """
+import os, sys, unmask
+model = unmask.load(sys.argv[1], backend="native", threads=2)
+text = model.chat("Hi", temperature=0, max_tokens=4).text
+if os.fork() == 0:
+    try:
+        model.chat("Hi")
+    except unmask.UnmaskError as error:
+        print(error)
+    model.close()
+    model = unmask.load(sys.argv[1], backend="native", threads=2)
+    sys.exit(model.chat("Hi", temperature=0, max_tokens=4).text != text)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.fixture
+def model(open_runtime):
+    return Model(open_runtime(threads=1))
+
+
+def test_a_chat_is_streamed_to_a_thread_or_to_tasks(model):
+    async def text_of(question):
+        return "".join([chunk.text async for chunk in model.stream_chat(question, **GREEDY)])
+
+    async def both():
+        return await asyncio.gather(text_of("One?"), text_of("Two?"))
+
+    expected = [model.chat(question, **GREEDY).text for question in ("One?", "Two?")]
+    assert asyncio.run(both()) == expected
+    assert "".join(chunk.text for chunk in model.stream_chat("One?", **GREEDY)) == expected[0] != expected[1]
+
+
+def test_a_task_that_waits_blocks_no_other_and_can_be_cancelled(open_runtime):
+    runtime = open_runtime(threads=1)
+    gate = Gate(runtime)
+
+    async def impatient():
+        with Model(runtime).stream_chat("?") as stream:
+            async with asyncio.timeout(0.05):
+                await anext(stream)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(impatient())
+    assert eventually(lambda: gate.jobs[0].cancelled)
+    gate.open()
+
+
+def test_a_pydantic_class_is_a_format(model):
+    class Light(pydantic.BaseModel):
+        colour: Literal["red", "green"]
+
+    assert Light.model_validate_json(model.chat("?", response_format=Light).text).colour in ("red", "green")
+
+
+def test_a_list_of_prompts_gives_a_list_of_replies(model):
+    prompts = ["One", "Two", [5, 6, 7]]
+    alone = [model.complete(prompt, **GREEDY).token_ids for prompt in prompts]
+    assert [reply.token_ids for reply in model.complete(prompts, **GREEDY)] == alone
+
+
+def test_closing_frees_the_model(model_folder):
+    model = unmask.load(model_folder, threads=1)
+    model.chat("?", **GREEDY)
+    backend = weakref.ref(model._runtime.backend)
+    model.close()
+    assert backend() is None
+    with pytest.raises(unmask.UnmaskError, match="has been closed"):
+        model.chat("?")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_after_a_fork_a_model_says_so_and_can_be_loaded_again(model_folder):
+    argv = [sys.executable, "-c", FORKING, str(model_folder)]
+    run = subprocess.run(argv, capture_output=True, text=True, timeout=120)
+    assert (run.returncode, "did not survive a fork" in run.stdout) == (0, True), run.stderr
