@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.support.driving import ask, dictate
+from tests.support.driving import Puppet, ask, assert_accessible, dictate
 from tests.support.servers import UNMASK, serving
 
 
@@ -41,3 +41,21 @@ def test_a_restart_with_another_model_is_noticed(page, server):
     expect(ask(page).locator(".prose")).to_have_text("Hello")
     expect(page.locator("#news")).to_contain_text("now runs tiny, in place of earlier")
     expect(page.locator("#model")).to_have_text("tiny")
+
+
+def test_one_of_several_models_is_picked_kept_and_named_in_requests(page, server):
+    picker = page.get_by_label("Model", exact=True)
+    expect(picker).to_be_disabled()
+    [card] = server.client.get("/v1/models").json()["data"]
+    other = card | {"id": "someone/other", "input_modalities": ["text", "image"]}
+    page.route("**/v1/models", lambda route: route.fulfill(json={"data": [card, other]}))
+    page.reload()
+    picker.select_option(label="other")
+    expect(page.locator("#add-image")).to_be_visible()
+    expect(page.locator("#news")).to_be_hidden()
+    page.reload()
+    expect(picker).to_have_value("someone/other")
+    assert_accessible(page)
+    puppet = Puppet(page)
+    puppet.answer("Hi", "Hello")
+    assert puppet.requests[0]["model"] == "someone/other"

@@ -6,6 +6,7 @@ const GONE = "The server is not answering; check that it is still running, then 
 // The API's own messages speak of headers and fields, which nobody on this page can set.
 const PLAINLY = {
   invalid_api_key: "The server needs its API key; enter it at the top of the page.",
+  model_not_found: "The server no longer has that model; try again.",
   rate_limit_reached: "The server is busy; try again in a moment.",
   request_too_large: "This is more than the server takes at once; send less.",
   unsupported_endpoint: "This model cannot do that.",
@@ -16,12 +17,13 @@ const TOO_LONG = {
   "fill": "This text is more than the model can read at once; shorten it, or make the blanks shorter.",
 };
 
-let expectedModel;
+let model = {}; // `{id, named}`
 
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 export const useKey = (key) => sessionStorage.setItem(KEY, key);
 export const wasStopped = (error) => error.name === "AbortError";
-export const expectModel = (id) => expectedModel = id;
+/** A request names its model only where there is a choice, so that it still works after a restart with another. */
+export const useModel = (id, named) => model = { id, named };
 
 /** The server may have restarted, with another model or key. */
 function doubt(route) {
@@ -29,7 +31,7 @@ function doubt(route) {
 }
 
 function checkAuthor(route, reply) {
-  if (reply.model && reply.model !== expectedModel) doubt(route);
+  if (reply.model && reply.model !== model.id) doubt(route);
 }
 
 function lost(route, error) {
@@ -51,7 +53,7 @@ async function send(route, body, signal) {
   const response = await fetch(`v1/${route}`, {
     method: body ? "POST" : "GET",
     headers,
-    body: body && JSON.stringify(body),
+    body: body && JSON.stringify(model.named ? { model: model.id, ...body } : body),
     signal,
   }).catch((error) => lost(route, error));
   if (response.ok) return response;

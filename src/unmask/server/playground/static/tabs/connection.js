@@ -1,32 +1,37 @@
-// The connection to the server: its key, its model, and word of a restart.
+// The connection to the server: its key, its models, and word of a restart.
 
-import { call, expectModel, hasKey, useKey } from "../lib/api.js";
-import { $, tell } from "../lib/dom.js";
+import { call, hasKey, useKey, useModel } from "../lib/api.js";
+import { $, h, patch, tell } from "../lib/dom.js";
+import { keep, recall } from "../lib/fields.js";
 
 const RETRY_MS = 3000;
 
 const banner = $("#connection");
 const key = $("#key");
 const news = $("#news");
+const picker = $("#model");
 
 const shortName = (id) => id.split("/").at(-1);
 
+let cards = [];
 let model = null;
 let onModel;
 let retry;
 let attempts = 0;
 
-function showModel(card) {
-  if (model && card.id !== model.id) {
+/** Takes the first of the server's models, unless it has the one that is `wanted`. */
+function choose(wanted) {
+  const card = cards.find(({ id }) => id === wanted) ?? cards[0];
+  if (model && card.id !== wanted) {
     $("p", news).textContent = `The server now runs ${shortName(card.id)}, in place of ${shortName(model.id)}.`;
     news.hidden = false;
   }
   const changed = JSON.stringify({ ...card, created: 0 }) !== JSON.stringify({ ...model, created: 0 });
   model = card;
-  expectModel(model.id);
-  tell($("#model"), shortName(model.id));
-  $("#model").title = model.id;
-  if (changed) onModel(model);
+  useModel(card.id, cards.length > 1);
+  patch(picker, cards.map(({ id }) => h("option", { value: id }, shortName(id))));
+  Object.assign(picker, { value: card.id, title: card.id, disabled: cards.length < 2, hidden: false });
+  if (changed) onModel(card);
 }
 
 function showTrouble({ status, message }) {
@@ -55,7 +60,8 @@ async function refresh() {
   if (attempt !== attempts) return;
   if (error) return showTrouble(error);
   endTrouble();
-  showModel(data[0]);
+  cards = data;
+  choose(model?.id ?? recall(picker.id));
 }
 
 /** `adapt` gets the model's card, now and whenever it changes. */
@@ -72,5 +78,9 @@ banner.onsubmit = async (event) => {
   tell($("p", banner), "Connecting…");
   await refresh();
   key.select();
+};
+picker.oninput = () => {
+  keep(picker.id, picker.value);
+  choose(picker.value);
 };
 $("button", news).onclick = () => news.hidden = true;
