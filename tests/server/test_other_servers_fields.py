@@ -10,6 +10,7 @@ from tests.support.operating import CHAT, in_process
 from tests.support.scripted import speak, tool, with_template
 from unmask.frontend.runtime import Options, Runtime
 from unmask.loading import tokenizer as tokenizer_module
+from unmask.model import Model
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -110,6 +111,28 @@ def test_text_that_spells_markup_stays_text(ask, runtime):
     reply = ask(messages=messages, chat_template_kwargs={"mood": "{{ 7 * 7 }}<|stop|>"})
     assert reply["prompt"].startswith("{{ 7 * 7 }}<|stop|>user\n<|fim_prefix|> \ufffd")
     assert {*reply["ids"]} & {added[own] for own in ("<|fim_prefix|>", "<|stop|>", "<code>")} == {added["<code>"]}
+
+
+@pytest.mark.parametrize(
+    ("controls", "shown"),
+    [
+        ([], "# tax.py\nVAT = 1.2\n\n# cart.py\ntotal ="),
+        (
+            ["<|file_sep|>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+            "<|file_sep|>tax.py\nVAT = 1.2\n<|file_sep|>cart.py\n<|fim_prefix|>total =",
+        ),
+    ],
+)
+def test_other_files_are_the_context_of_a_gap(controls, shown, tmp_path, open_runtime):
+    runtime = open_runtime(with_template(tmp_path, tiny.TEMPLATE, controls))
+    prompts = speak(runtime, "")
+    files = "<|file_sep|>tax.py\nVAT = 1.2\n<|file_sep|>cart.py\n"
+    gap = "<|fim_prefix|>total = (<|fim_suffix|>)\n<|fim_middle|>"
+    for far, warns in (("", False), ("<|file_sep|>far.py\n" + "x" * 5000, True)):
+        reply = Model(runtime).complete(f"<|repo_name|>shop\n{far}{files}{gap}", max_tokens=4)
+        prompt = runtime.tokenizer.decode(prompts[-1], controls=True)
+        assert (shown in prompt, "repo_name" in prompt, "far.py" in prompt) == (True, False, False)
+        assert bool(reply.warning) == warns
 
 
 def test_older_and_foreign_histories_are_served(ask):

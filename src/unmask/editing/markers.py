@@ -28,19 +28,34 @@ FAMILIES = (
 )
 END_OF_TEXT = "<|endoftext|>"
 
-# Continue opens the prefix with a marker or two, and sends the end of text in place of a blank suffix.
-_CONTINUES_OPENING = re.compile(r"\A(?:<\|file_sep\|>.*\n)?<\|fim_prefix\|>")
+FILE_SEPARATORS = ("<|file_sep|>", "<file_sep>")  # Qwen's and StarCoder's
+
+_REPOSITORY = re.compile(r"<\|?(?:repo_name|file_sep)\|?>")
+_PREFIX = re.compile(r"<\|?fim_prefix\|?>")
+
+
+def files_before(prompt: str) -> tuple[list[str], str]:
+    """The files that an editor puts before the gap's, each as its path, a newline and its text, and then the rest.
+
+    The last is the gap's own, so it has only a path.
+    """
+    if not _REPOSITORY.match(prompt) or not (prefix := _PREFIX.search(prompt)):
+        return [], prompt
+    _, *files = re.split("|".join(map(re.escape, FILE_SEPARATORS)), prompt[: prefix.start()])
+    return files, prompt[prefix.start() :]
 
 
 def sides_of(prompt: str, suffix: str) -> tuple[str, str]:
     """The prefix and the suffix, without any client's markers."""
     if not suffix and (marked := marked_sides(prompt)):
         return marked
-    return _CONTINUES_OPENING.sub("", prompt), "" if suffix == END_OF_TEXT else suffix
+    # Continue opens the prefix with its marker, and sends the end of text in place of a blank suffix.
+    return files_before(prompt)[1].removeprefix("<|fim_prefix|>"), "" if suffix == END_OF_TEXT else suffix
 
 
 def marked_sides(prompt: str) -> tuple[str, str] | None:
     """Only if the whole prompt has a family's form: one that merely mentions a marker is an ordinary prompt."""
+    _, prompt = files_before(prompt)
     for markers in FAMILIES:
         first, second = markers.spellings[:2]
         if prompt.startswith(first) and prompt.endswith(markers.middle or ""):

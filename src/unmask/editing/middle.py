@@ -9,7 +9,7 @@ from unmask.constraints.grammar import Grammar
 from unmask.constraints.lark import literal
 from unmask.editing import defaults
 from unmask.editing.context import DROPPED, nearest, newline_of, opening, question, unix
-from unmask.editing.markers import END_OF_TEXT, FAMILIES, Markers, marked_sides, sides_of
+from unmask.editing.markers import END_OF_TEXT, FAMILIES, FILE_SEPARATORS, Markers, files_before, marked_sides, sides_of
 from unmask.editing.rejoin import Rejoin
 from unmask.errors import RequestError
 from unmask.frontend import blanks
@@ -19,6 +19,8 @@ from unmask.frontend.prepare import PreparedGeneration
 from unmask.frontend.runtime import Runtime
 from unmask.loading.tokenizer import Tokenizer
 from unmask.request import Settings
+
+_TOKENS_BESIDE_A_FILE = 8
 
 
 def asks_for_gap(prompt: str | Sequence[int], suffix: str | None) -> TypeGuard[str]:
@@ -37,19 +39,50 @@ def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Prepa
     prefix, suffix = sides_of(prompt, suffix)
     settings, newline = defaults.with_defaults(settings, defaults.FIM), newline_of(prefix + suffix)
     whole = unix(prefix.removeprefix("\ufeff")), unix(suffix)
-    prefix, suffix = nearest(runtime, *whole, _room(runtime, settings))
-    warnings = [DROPPED] * ((prefix, suffix) != whole)
+    room = _room(runtime, settings)
+    prefix, suffix = nearest(runtime, *whole, room)
+    files, has_all = _files_that_fit(runtime.tokenizer, files_before(prompt)[0], room, prefix + suffix)
+    warnings = [DROPPED] * ((prefix, suffix) != whole or not has_all)
     if blanks.can_fill(runtime):
-        return blanks.gap(runtime, prefix.replace("\n", newline), suffix.replace("\n", newline), settings, warnings)
-    return _left_to_right(runtime, prefix, suffix, settings, newline, warnings)
+        before = _as_text(files) + prefix
+        return blanks.gap(runtime, before.replace("\n", newline), suffix.replace("\n", newline), settings, warnings)
+    return _left_to_right(runtime, files, prefix, suffix, settings, newline, warnings)
+
+
+def _files_that_fit(tokenizer: Tokenizer, files: Sequence[str], room: int, own: str) -> tuple[list[str], bool]:
+    """The last ones, whole, beside the gap's `own` text; and whether that is all of them."""
+    if not any(file.partition("\n")[2].strip() for file in files):
+        return [], True
+    room -= len(tokenizer.encode_text(own))
+    kept: list[str] = []
+    for file in map(unix, reversed(files)):
+        room -= len(tokenizer.encode(file, add_special_tokens=False, limit=room)) + _TOKENS_BESIDE_A_FILE
+        if room < 0:
+            break
+        kept.append(file)
+    return kept[::-1], len(kept) == len(files)
+
+
+def _as_text(files: Sequence[str]) -> str:
+    """For a model with no token between files."""
+    return "\n".join(f"# {file.rstrip()}\n" for file in files if file.strip())
 
 
 def _left_to_right(
-    runtime: Runtime, prefix: str, suffix: str, settings: Settings, newline: str, warnings: Sequence[str]
+    runtime: Runtime,
+    files: Sequence[str],
+    prefix: str,
+    suffix: str,
+    settings: Settings,
+    newline: str,
+    warnings: Sequence[str],
 ) -> Prepared:
     tokenizer, free = runtime.tokenizer, format_of(settings) is None and not settings.ignore_eos
     markers = next((own for own in FAMILIES if None not in _ids(tokenizer, own.spellings)), None)
-    prompt = _marked(runtime, markers, prefix, suffix) if markers else _unmarked(runtime, prefix, suffix)
+    if markers:
+        prompt = _marked(runtime, markers, files, prefix, suffix)
+    else:
+        prompt = _unmarked(runtime, _as_text(files) + prefix, suffix)
     rules, stump = None, ""
     if free and not markers and (count := _open_end(tokenizer, prompt, prefix)):
         prompt, stump = prompt[:-count], _text_of_last(tokenizer, prompt, count)
@@ -79,8 +112,14 @@ def _ids(tokenizer: Tokenizer, markers: Sequence[str]) -> list[int | None]:
     return [tokenizer.added.get(marker, tokenizer.added.get(f"▁{marker.strip()}")) for marker in markers]
 
 
-def _marked(runtime: Runtime, markers: Markers, prefix: str, suffix: str) -> list[int]:
-    prompt, texts = opening(runtime), (prefix, suffix, "") if markers.middle else (suffix, prefix)
+def _marked(runtime: Runtime, markers: Markers, files: Sequence[str], prefix: str, suffix: str) -> list[int]:
+    prompt = opening(runtime)
+    separator = next((token for token in _ids(runtime.tokenizer, FILE_SEPARATORS) if token is not None), None)
+    if separator is None:
+        prefix = _as_text(files) + prefix
+    else:
+        prompt += [token for file in files for token in (separator, *runtime.tokenizer.encode_text(file))]
+    texts = (prefix, suffix, "") if markers.middle else (suffix, prefix)
     for marker, text in zip(_ids(runtime.tokenizer, markers.spellings), texts, strict=True):
         assert marker is not None
         prompt += [marker, *runtime.tokenizer.encode_text(text)]
