@@ -24,6 +24,7 @@ _AT_ONCE = 16
 _ASKING = "Write a filled example."
 _EFFORTS = ("instant", "low", "medium", "high")
 _BFCL_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+_PUNCTUATION = re.compile(r"[\s,./_*^-]")
 _RECORD = {"name": "string", "city": "string", "year": "integer", "known_for": "string", "summary": "string"}
 _SUBJECTS = "museum university bridge painter composer railway festival library inventor observatory"
 
@@ -180,12 +181,21 @@ def _as_schema(node: Any) -> Any:
 
 
 def _accepted(given: Row, accepted: dict[str, list[Any]]) -> bool:
-    def plain(value: Any) -> Any:
-        return re.sub(r"[\s,./_*^-]", "", value).lower() if isinstance(value, str) else value
-
     return given.keys() <= accepted.keys() and all(
-        plain(given.get(name, "")) in map(plain, values) for name, values in accepted.items()
+        any(_matches(given.get(name, ""), value) for value in values) for name, values in accepted.items()
     )
+
+
+def _matches(given: Any, accepted: Any) -> bool:
+    """In BFCL, an object within a call lists the accepted values of each key, as the call itself does."""
+    match given, accepted:
+        case dict(), dict():
+            return _accepted(given, accepted)
+        case list(), list():
+            return len(given) == len(accepted) and all(map(_matches, given, accepted))
+        case str(), str():
+            return _PUNCTUATION.sub("", given).lower() == _PUNCTUATION.sub("", accepted).lower()
+    return bool(given == accepted)
 
 
 def main() -> None:
