@@ -3,7 +3,17 @@ import threading
 import pytest
 
 from tests.support.endpoints import DONE
+from unmask.errors import UnmaskError
 from unmask.measure import client
+from unmask.measure.browser import find_chromium
+
+
+@pytest.fixture
+def chromium():
+    try:
+        return find_chromium()
+    except UnmaskError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ import pytest
 
 from tests.support.endpoints import measure, saying, serving
 from unmask.errors import UnmaskError
-from unmask.measure import intervals, local
-from unmask.measure.browser import find_chromium
-from unmask.measure.quality import confinement, games, pages, visit, writing
+from unmask.measure import confinement, intervals, local
+from unmask.measure.quality import games, pages, visit, writing
 from unmask.measure.quality.standard import STANDARD, read_dataset
 from unmask.measure.sample import Sample
 
@@ -124,14 +123,6 @@ def test_a_galaxy_must_draw_and_move_and_reaches_no_server(chromium):
 def test_a_page_that_hangs_fails(chromium, monkeypatch):
     monkeypatch.setattr(visit, "LIMIT_S", 1.5)
     assert faults("tetris", "<script>for (;;);</script>") == ["it hangs, crashes or leaves the page"]
-
-
-@pytest.fixture
-def chromium():
-    try:
-        return find_chromium()
-    except UnmaskError as error:
-        pytest.skip(str(error))
 
 
 def play(task, player):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from unmask.measure.browser import find_chromium
+from unmask.measure.browser import check_confinement, find_chromium
 from unmask.measure.quality.task import Ask, EvalTask, ItemVerdict, require, said, verdict
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Pages(EvalTask[str]):
         require("playwright", "measure", name)
         self.name = name
         self._chromium = find_chromium()
+        check_confinement()
         self._brief, self._gesture = _BRIEFS[name]
 
     async def play(self, item: int, ask: Ask) -> str:

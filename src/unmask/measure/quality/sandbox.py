@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from unmask.errors import UnmaskError
-from unmask.measure.quality import confinement
+from unmask.measure import confinement
 
 LIMIT_S = 10
 

@@ -5,15 +5,13 @@ The two visits can then differ only through the input, however much the page mov
 
 import asyncio
 import base64
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from playwright.async_api import Browser, Error, Page, Route, async_playwright
+from playwright.async_api import Browser, Error, Page, Route
 
-from unmask.errors import UnmaskError
-from unmask.measure.browser import QUIET_FLAGS
+from unmask.measure.browser import QUIET_FLAGS, confined_browser
 
 Gesture = Literal["keys", "icons", "pointer"]
 
@@ -64,15 +62,8 @@ def inspect(chromium: str, pages: Sequence[str], gesture: Gesture) -> list[list[
 
 
 async def _inspect_all(chromium: str, pages: Sequence[str], gesture: Gesture) -> list[list[str]]:
-    sandbox = not (hasattr(os, "geteuid") and os.geteuid() == 0)  # as root, Chromium starts only without it
-    async with async_playwright() as driver:
-        try:
-            browser = await driver.chromium.launch(executable_path=chromium, args=_FLAGS, chromium_sandbox=sandbox)
-        except Error as error:
-            message = f"{chromium} did not start ({error.message.splitlines()[0]}); set UNMASK_CHROMIUM to another."
-            raise UnmaskError(message) from error
-        async with browser:
-            return [await _inspect(browser, page, gesture) for page in pages]
+    async with confined_browser(chromium, _FLAGS) as browser:
+        return [await _inspect(browser, page, gesture) for page in pages]
 
 
 async def _inspect(browser: Browser, html: str, gesture: Gesture) -> list[str]:
