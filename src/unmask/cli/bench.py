@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from unmask.cli import measuring, options
+from unmask.cli import measuring
 from unmask.errors import UnmaskError
+from unmask.progress import say
 
 _MAX_LENGTH = 1 << 17
 _MAX_INPUT_LENGTH = 1 << 20
@@ -76,11 +77,11 @@ def bench(
     with output.reserved(out):
         if not overwrite:
             output.refuse_to_replace([out, output.csv_beside(out)])
-        run = Bench(endpoints, plan, own_prompts, token_counter(tokenizer), out, options.say)
+        run = Bench(endpoints, plan, own_prompts, token_counter(tokenizer), out)
         with measuring.interruptible(f"The results so far are in {out}."), local.started(endpoints, threads):
             asyncio.run(run.run())
     run.print()
-    options.say(f"Saved {out} and {output.csv_beside(out)}")
+    say(f"Saved {out} and {output.csv_beside(out)}")
     for endpoint in endpoints:
         if not any(row.samples for row in run.result.rows if row.name == endpoint.name):
             raise UnmaskError(f"No answer of {endpoint.name!r} could be timed; see why above.")

@@ -3,8 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from unmask.cli import measuring, options
+from unmask.cli import measuring
 from unmask.errors import UnmaskError
+from unmask.progress import say
 
 _TASKS = (
     "A file of your own tasks; gsm8k, ifeval, humaneval, mmlu-pro or aime, each also as NAME=FILE; suite, or its "
@@ -46,13 +47,13 @@ def eval(
     output.check_destination(out, "JSON", files_in(specs))
     endpoints = measuring.endpoints(command)
     plan = EvalPlan(limit, concurrency, max_tokens, tokenizer, RequestLimits(timeout, stall, retries))
-    opened = open_tasks(specs, limit, run_code, options.say)
+    opened = open_tasks(specs, limit, run_code)
     with output.reserved(out):
-        run = Evaluation(endpoints, plan, out, overwrite, options.say)
+        run = Evaluation(endpoints, plan, out, overwrite)
         count = token_counter(tokenizer)
         with measuring.interruptible("Run the same command again to resume."), local.started(endpoints, threads):
             run.run(opened, count)
     run.print()
-    options.say(f"Saved {out} and {output.csv_beside(out)}")
+    say(f"Saved {out} and {output.csv_beside(out)}")
     if not run.result.complete:
         raise UnmaskError("Failed requests left some items unscored; run the same command again to retry those.")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Exit, Option
 
-from unmask.cli.options import say
 from unmask.errors import UnmaskError
+from unmask.progress import say
 
 if TYPE_CHECKING:
     from unmask.measure.endpoint import Endpoint

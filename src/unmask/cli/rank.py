@@ -3,8 +3,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from unmask.cli import measuring, options
+from unmask.cli import measuring
 from unmask.errors import UnmaskError
+from unmask.progress import say
 
 
 def rank(
@@ -39,4 +40,4 @@ def rank(
     page.write_page(ranked, out, sheet)
     tables.write_csv(sheet, report.records(ranked))
     report.print_tables(ranked)
-    options.say(f"Saved {out} and {sheet}")
+    say(f"Saved {out} and {sheet}")

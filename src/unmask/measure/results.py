@@ -55,7 +55,9 @@ class Speed(BaseModel):
         return self._success()
 
     def _success(self) -> float | None:
-        return (self.requests - self.failed) / self.requests if self.requests else None
+        """Of every attempt, or retries would hide an endpoint that fails four times in ten."""
+        attempts = self.requests + self.setbacks.get("retry", 0)
+        return max(0, self.requests - self.failed) / attempts if attempts > 0 else None
 
 
 class BenchRow(Speed):
@@ -120,9 +122,8 @@ class ItemRecord(BaseModel):
 
 class _RunResult(BaseModel):
     version: int = FORMAT_VERSION
-    run: str = Field(
-        default_factory=lambda: f"r{uuid.uuid4().hex[:8]}"
-    )  # a spreadsheet would take 12e45678 for a number
+    # It begins with a letter, since a spreadsheet would take 12e45678 for a number.
+    run: str = Field(default_factory=lambda: f"r{uuid.uuid4().hex[:8]}")
     date: datetime.datetime = Field(default_factory=lambda: datetime.datetime.now(datetime.UTC).replace(microsecond=0))
     complete: bool = False
     settings: Json

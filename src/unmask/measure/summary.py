@@ -18,10 +18,10 @@ _UNSEEN_TOKENS = 2  # an honest server may count an end token, and a space that 
 def speed(endpoint: Endpoint, concurrency: int, samples: Sequence[Sample]) -> Speed:
     timed = [sample for sample in samples if sample.timed]
     stalls = [sample.longest_stall_s for sample in timed if sample.longest_stall_s is not None]
-    setbacks: Counter[str] = sum((Counter(sample.setbacks) for sample in samples), Counter())
+    by_kind = setbacks(samples)
     answered = [sample for sample in samples if sample.finish_reason or not sample.failure]
     several = artifacts(answered)
-    flags = [*_flags(samples, timed), *(f"{kind} x{times}" for kind, times in sorted(setbacks.items()))]
+    flags = [*_flags(samples, timed), *(f"{kind} x{times}" for kind, times in sorted(by_kind.items()))]
     if several:
         flags.append(f"several artifacts answered ({', '.join(several[:5])})")
     return Speed(
@@ -34,7 +34,7 @@ def speed(endpoint: Endpoint, concurrency: int, samples: Sequence[Sample]) -> Sp
         samples=len(timed),
         failed=sum(bool(sample.failure) for sample in samples),
         looping=sum(sample.loops and not sample.failure for sample in samples),
-        setbacks=setbacks,
+        setbacks=by_kind,
         first_answer_s=_spread([sample.first_answer_s or 0 for sample in timed], slow_end=95),
         completion_s=_spread([sample.completion_s for sample in timed], slow_end=95),
         tokens_per_s=_spread([sample.tokens / sample.completion_s for sample in timed], slow_end=5),
@@ -47,6 +47,10 @@ def speed(endpoint: Endpoint, concurrency: int, samples: Sequence[Sample]) -> Sp
         cost_per_task=cost(endpoint, samples, tasks=sum(not sample.failure for sample in samples)),
         flags=flags,
     )
+
+
+def setbacks(samples: Sequence[Sample]) -> Counter[str]:
+    return sum((Counter(sample.setbacks) for sample in samples), Counter())
 
 
 def artifacts(samples: Sequence[Sample]) -> list[str]:

@@ -7,7 +7,7 @@ import random
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from unmask.measure.results import BenchResult, BenchRow, describe_case
 from unmask.measure.sample import Count, Sample, measure
 from unmask.measure.sse import Json
 from unmask.measure.task_file import UserTask
+from unmask.progress import say
 
 DEFAULT_LENGTHS = (20, 500, 2000)
 DEFAULT_REQUESTS = 10
@@ -67,13 +68,11 @@ class Bench:
         prompts: Mapping[str, Sequence[UserTask]],
         count: Count,
         out: Path,
-        say: Callable[[str], None],
     ) -> None:
         self._plan = plan
         self._prompts = prompts
         self._count = count
         self._out = out
-        self._say = say
         self._rounds: dict[tuple[str, BenchCase], Rounds] = defaultdict(list)  # by the endpoint's name
         self._input_tokens: dict[tuple[str, BenchCase], list[int]] = defaultdict(list)
         self._seen: set[tuple[str, str, int]] = set()  # the user's prompts that each host has had
@@ -90,7 +89,7 @@ class Bench:
                     await self._warm_up(client)
                 if working := [client for client in clients if not client.endpoint.failure]:
                     for case in self._cases():
-                        self._say(tables.printable(f"Timing {describe_case(**dataclasses.asdict(case))}"))
+                        say(tables.printable(f"Timing {describe_case(**dataclasses.asdict(case))}"))
                         await self._time(working, case)
                 self.result.complete = True
             finally:

@@ -1,7 +1,7 @@
 """From the names on a command line to tasks. Whatever a task lacks is reported before any request is sent."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from unmask.measure.quality import pages, sandbox, writing
 from unmask.measure.quality.standard import STANDARD
 from unmask.measure.quality.task import EvalTask, require
 from unmask.measure.quality.user_tasks import TaskFile
+from unmask.progress import say
 
 _WRITING = {"story": writing.story, "wifi": writing.wifi, "returns": writing.returns}
 _RUN_CODE = ("humaneval", *pages.NAMES)
@@ -20,9 +21,7 @@ def files_in(specs: Sequence[str]) -> list[Path]:
     return [file for _, file in map(_parse, specs) if file]
 
 
-def open_tasks(
-    specs: Sequence[str], limit: int | None, run_code: bool, say: Callable[[str], None]
-) -> list[EvalTask[Any]]:
+def open_tasks(specs: Sequence[str], limit: int | None, run_code: bool) -> list[EvalTask[Any]]:
     wanted: list[tuple[str | None, Path | None]] = []
     for name, file in map(_parse, specs):
         if name in _RUN_CODE and not run_code:

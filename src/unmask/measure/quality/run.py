@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,15 @@ from unmask.measure.quality.sitting import EvalPlan, Sitting
 from unmask.measure.quality.task import EvalTask, ItemVerdict
 from unmask.measure.results import EvalResult, ItemRecord, ScoreRow, parse_result
 from unmask.measure.sample import Count
+from unmask.progress import say
 
 
 class Evaluation:
-    def __init__(
-        self, endpoints: list[Endpoint], plan: EvalPlan, out: Path, overwrite: bool, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, endpoints: list[Endpoint], plan: EvalPlan, out: Path, overwrite: bool) -> None:
         """Refuses at once the files that cannot be this run's. The rest is settled when the models are known."""
         self._plan = plan
         self._out = out
         self._overwrite = overwrite
-        self._say = say
         self._journal = Journal(out)
         self._unfinished = self._read_unfinished(endpoints)
         self.result = EvalResult(settings=dataclasses.asdict(plan) | {"client": this_machine()}, endpoints=endpoints)
@@ -85,7 +83,7 @@ class Evaluation:
             remedy = "finish that run, choose another --out, or add --overwrite"
             raise UnmaskError(f"{journal.path} holds {others} answers of another run; {remedy}.")
         if used:
-            self._say(f"Resuming with {len(used)} answers from {journal.path}")
+            say(f"Resuming with {len(used)} answers from {journal.path}")
         else:
             journal.remove()
             journal.failures.clear()
@@ -99,7 +97,7 @@ class Evaluation:
         async with connected(self.result.endpoints, self._plan.limits) as clients:
             for client in clients:
                 sitting = Sitting(client.endpoint, task, self._plan, self._journal)
-                self._say(tables.printable(f"Asking {client.endpoint.name}: {task.name}, {sitting.size} items"))
+                say(tables.printable(f"Asking {client.endpoint.name}: {task.name}, {sitting.size} items"))
                 await sitting.play(client, count)
                 sittings.append(sitting)
         return sittings
@@ -123,6 +121,7 @@ class Evaluation:
             unscored=sitting.size - count,
         )
         row.requests = len(samples)
+        row.setbacks = summary.setbacks(samples)
         row.artifacts = summary.artifacts(samples)
         row.cost_per_task = summary.cost(sitting.endpoint, samples, tasks=count)
         if count:

@@ -35,7 +35,8 @@ def _entry(row: FileRow, day_orders: set[str]) -> RankEntry:
     fields |= {name: given.get(name) for name in _TEXTS}
     fields |= {name: given[name].split("; ") if name in given else [] for name in _LISTS}
     fields |= {name: {"p50": number(f"{name}_p50"), "p95": number(f"{name}_p95")} for name in _SPREADS}
-    fields |= {"setbacks": {}, "details": {}}  # nothing is ranked by them
+    fields["setbacks"] = dict(re.findall(r"([^;\s][^;]*): (\d+)", given.get("setbacks", "")))
+    fields["details"] = {}  # nothing is ranked by them
     if "interval_low" in given:
         fields["interval"] = number("interval_low"), number("interval_high")
     try:
