@@ -15,13 +15,13 @@ from unmask.measure.browser import QUIET_FLAGS, confined_browser
 
 Gesture = Literal["keys", "icons", "pointer"]
 
-_FLAGS = [
+FLAGS = [
     *QUIET_FLAGS,
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--js-flags=--max-old-space-size=512",
 ]
-_ADDRESS = "https://page.invalid/"  # answered by us; unlike a blank page, an origin has local storage
+ADDRESS = "https://page.invalid/"  # answered by us; unlike a blank page, an origin has local storage
 _POLICY = "default-src 'unsafe-inline' 'unsafe-eval' data: blob:"
 _WIDTH, _HEIGHT = 900, 700
 _STEP_MS = 1100
@@ -62,7 +62,7 @@ def inspect(chromium: str, pages: Sequence[str], gesture: Gesture) -> list[list[
 
 
 async def _inspect_all(chromium: str, pages: Sequence[str], gesture: Gesture) -> list[list[str]]:
-    async with confined_browser(chromium, _FLAGS) as browser:
+    async with confined_browser(chromium, FLAGS) as browser:
         return [await _inspect(browser, page, gesture) for page in pages]
 
 
@@ -84,14 +84,33 @@ async def _inspect(browser: Browser, html: str, gesture: Gesture) -> list[str]:
     return [fault for fault, found in faults.items() if found]
 
 
-async def _visit(browser: Browser, html: str, gesture: Gesture | None) -> _Visit:
+async def confined_page(browser: Browser, html: str) -> Page:
+    """A tab in which `html` is at ADDRESS, and nothing else loads."""
+
     async def answer(route: Route) -> None:
-        if route.request.url == _ADDRESS:
+        if route.request.url == ADDRESS:
             headers = {"content-type": "text/html; charset=utf-8", "content-security-policy": _POLICY}
             await route.fulfill(body=html, headers=headers)
         else:
             await route.abort()
 
+    context = await browser.new_context(
+        viewport={"width": _WIDTH, "height": _HEIGHT}, offline=True, accept_downloads=False, service_workers="block"
+    )
+    await context.route("**/*", answer)
+    await context.add_init_script(_DICE)
+    await context.clock.install(time=0)
+    await context.clock.pause_at(3600)
+    return await context.new_page()
+
+
+async def is_blank(page: Page, picture: bytes) -> bool:
+    """Whether a screenshot is of one colour. The tab leaves its page, whose names could shadow the browser's."""
+    await page.goto("about:blank")
+    return bool(await page.evaluate(_IS_BLANK, base64.b64encode(picture).decode()))
+
+
+async def _visit(browser: Browser, html: str, gesture: Gesture | None) -> _Visit:
     async def look(after_ms: int) -> None:
         try:
             await page.clock.run_for(after_ms)
@@ -101,26 +120,18 @@ async def _visit(browser: Browser, html: str, gesture: Gesture | None) -> _Visit
         await page.evaluate(_TIDY)
         visit.views.append(await page.screenshot(animations="disabled"))
 
-    context = await browser.new_context(
-        viewport={"width": _WIDTH, "height": _HEIGHT}, offline=True, accept_downloads=False, service_workers="block"
-    )
-    await context.route("**/*", answer)
-    await context.add_init_script(_DICE)
-    await context.clock.install(time=0)
-    await context.clock.pause_at(3600)
-    page, visit = await context.new_page(), _Visit()
+    page = await confined_page(browser, html)
+    visit = _Visit()
     page.on("pageerror", lambda error: visit.errors.append(error.message))
-    await page.goto(_ADDRESS)
+    await page.goto(ADDRESS)
     await look(100)
     for second_half in (False, True):  # two looks, since later input may undo the earlier
         if gesture:
             await _act(page, gesture, second_half)
         await look(_STEP_MS)
     if gesture:
-        picture = base64.b64encode(await page.screenshot(style=_NO_TEXT)).decode()
-        await page.goto("about:blank")  # out of reach of the page's own names
-        visit.blank = await page.evaluate(_IS_BLANK, picture)
-    await context.close()
+        visit.blank = await is_blank(page, await page.screenshot(style=_NO_TEXT))
+    await page.context.close()
     return visit
 
 
