@@ -70,12 +70,13 @@ def rewrites(server: Server) -> dict[str, object]:
     }
 
 
-def fills(server: Server, humaneval: Path) -> dict[str, object]:
+def fills(server: Server, humaneval: Path, sample: int | None) -> dict[str, object]:
     """One line of each solution, chosen at random. The cursor stands after the line's indentation."""
-    probability, exact = random.Random(0), []
-    for row in map(json.loads, humaneval.read_text("utf-8").splitlines()):
+    rng, exact = random.Random(0), []
+    rows = humaneval.read_text("utf-8").splitlines()
+    for row in map(json.loads, rng.sample(rows, sample) if sample else rows):
         lines = row["canonical_solution"].split("\n")
-        at = probability.choice([index for index, line in enumerate(lines) if line.strip()])
+        at = rng.choice([index for index, line in enumerate(lines) if line.strip()])
         wanted = lines[at].lstrip()
         prefix = row["prompt"] + "\n".join([*lines[:at], lines[at].removesuffix(wanted)])
         suffix = "\n".join(["", *lines[at + 1 :]])
@@ -90,13 +91,18 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.editing", description=__doc__)
     parser.add_argument("part", choices=["merges", "rewrites", "fills"])
     parser.add_argument("--humaneval", type=Path, help="HumanEval as JSON Lines, for fills")
+    parser.add_argument("--sample", type=int, help="how many of its problems; all if left out")
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")
     args = parser.parse_args()
     if args.part == "fills" and not args.humaneval:
         parser.error("fills needs --humaneval")
     with serving(*UNMASK, "--model", args.model, "--threads", args.threads) as server:
-        parts = {"merges": merges, "rewrites": rewrites, "fills": lambda server: fills(server, args.humaneval)}
+        parts = {
+            "merges": merges,
+            "rewrites": rewrites,
+            "fills": lambda server: fills(server, args.humaneval, args.sample),
+        }
         print(json.dumps(parts[args.part](server), indent=2))
 
 

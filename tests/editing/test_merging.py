@@ -163,6 +163,26 @@ def test_methods_stay_that_a_class_is_shown_without():
     assert merged(file, "class A {", "  b() {", "    y(1);", "  }", "}") == file.replace("y()", "y(1)")
 
 
+def test_the_way_to_a_change_deletes_nothing():
+    file = "class A {\n  a() {\n    x();\n  }\n\n  b() {\n    y();\n    u();\n    v();\n    w();\n    t();\n  }\n"
+    file += "\n  c() {\n    z();\n  }\n}\n"
+    update = [
+        "class A {",
+        "  b() {",
+        "    " + M,
+        "    u();",
+        "    n();",
+        "    v();",
+        "    " + M,
+        "    t();",
+        "  }",
+        "}",
+    ]
+    assert merged(file, *update) == file.replace("u();\n", "u();\n    n();\n")
+    last = ["  c() {", "    z();", "  }"]
+    assert "leaves out lines 2" in refusal(file, "class A {", *last, "", "  d() {", "    q();", "  }", "}")
+
+
 def test_keys_that_an_excerpt_leaves_out_are_not_deleted_on_a_guess():
     file = '{\n  "name": "shop",\n  "version": "1",\n  "scripts": {\n    "test": "jest"\n  }\n}\n'
     assert "leaves out line" in refusal(file, "{", '  "scripts": {', '    "test": "vitest"', "  }", "}")

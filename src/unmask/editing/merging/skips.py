@@ -24,7 +24,11 @@ class _Side(enum.Enum):
 def cut_at_skips(file: SourceFile, pieces: Sequence[Piece], spans: Sequence[Span]) -> list[Piece] | None:
     """With a marker for each run of definitions that stays. None if there is no such run."""
     names = {line.subject for span in spans for line in span.hunk.lines if line.defines}
-    cuts = {span.hunk: span.hunk.cut(markers) for span in spans if (markers := _Skips(file, span, names).markers())}
+    cuts = {}
+    for at, span in enumerate(spans):
+        neighbours = [other for other in spans[max(0, at - 1) : at + 2] if other is not span and other.hunk.lines]
+        if markers := _Skips(file, span, neighbours, names).markers():
+            cuts[span.hunk] = span.hunk.cut(markers)
     if not cuts:
         return None
     return [own for piece in pieces for own in (cuts.get(piece, [piece]) if isinstance(piece, Hunk) else [piece])]
@@ -43,9 +47,10 @@ def shows_everything(file: SourceFile, span: Span) -> bool:
 
 
 class _Skips:
-    def __init__(self, file: SourceFile, span: Span, names: set[str | None]) -> None:
+    def __init__(self, file: SourceFile, span: Span, neighbours: Sequence[Span], names: set[str | None]) -> None:
         self._file = file
         self._span = span
+        self._neighbours = neighbours
         self._lines = span.hunk.lines
         self._names = names
         self._twins = dict(span.anchors)
@@ -96,6 +101,18 @@ class _Skips:
         before = self._side_before(above, first, added[0].index if added else at)
         after = self._side_after(at, first)
         refusal = refusals.kept_or_deleted(first, self._file.lines[skipped[-1].end - 1])
+        if {before, after} == {_Side.FRAME, _Side.CONTEXT} and first.parent and not added:
+            # `class A:` and a method's first line may just be the way to a change further in.
+            beside = (below if after is _Side.CONTEXT else above).old.ancestor_at(first.indent)
+            if beside and beside.is_preamble:
+                beside = next(
+                    (line for line in self._file.lines[beside.index : first.parent.end] if line.defines), None
+                )
+            if beside and self._is_changed_by_a_neighbour(beside):
+                return True
+            adds = any(line.defines and line not in self._twins for line in self._lines)
+            if adds or self._is_changed_by_a_neighbour(first.parent):
+                raise refusal
         if _Side.CONTEXT in (before, after):
             is_plain = after is not _Side.EDITED and not added
             if is_plain or self._shows_everything or len(skipped) <= max(1, len(added)):
@@ -108,6 +125,10 @@ class _Skips:
         if added or self._shows_everything or not (is_known and are_blocks) or before is after is _Side.FRAME:
             raise refusal
         return True
+
+    def _is_changed_by_a_neighbour(self, block: Line) -> bool:
+        near = (other for other in self._neighbours if other.stop > block.index and other.start <= block.end)
+        return any(other.start < block.end or other.hunk.lines[0].indent > block.indent for other in near)
 
     def _is_alike(self, new: Line, old: Line) -> bool:
         new_words, old_words = (
