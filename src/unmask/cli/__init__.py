@@ -1,10 +1,12 @@
 """The `unmask` command: one short file per subcommand."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from unmask.cli import bench, chat, convert, eval, fill, rank, run, serve, train
+from unmask import __version__
+from unmask.cli import bench, build, chat, convert, eval, fill, rank, run, serve, train
 from unmask.errors import UnmaskError
 
 app = typer.Typer(
@@ -13,11 +15,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
     run.run,
     chat.chat,
     fill.fill,
+    build.build,
     serve.serve,
     train.train,
     convert.convert,
@@ -26,6 +30,19 @@ for command in (
     rank.rank,
 ):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"unmask {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -60,7 +60,7 @@ class View:
     def text(self) -> str:
         return self._final + "".join(token.text for token in itertools.takewhile(_is_settled, self._open))
 
-    def show(self, source: AnswerSource, messages: Messages) -> None:
+    def show(self, source: AnswerSource, messages: Messages) -> Ending:
         began = time.perf_counter()
         drawn = 0.0
         first_s = None
@@ -90,6 +90,7 @@ class View:
             if self._final and not self._live:
                 print(flush=True)
         _report(ending, seconds, first_s)
+        return ending
 
     def _take(self, news: ReasoningDelta | Frame | str) -> None:
         if isinstance(news, ReasoningDelta):
