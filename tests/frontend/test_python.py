@@ -11,6 +11,7 @@ import pydantic
 import pytest
 
 import unmask
+from tests.support import tiny
 from tests.support.operating import Gate, eventually
 from unmask.model import Model
 
@@ -75,6 +76,16 @@ def test_a_list_of_prompts_gives_a_list_of_replies(model):
     prompts = ["One", "Two", [5, 6, 7]]
     alone = [model.complete(prompt, **GREEDY).token_ids for prompt in prompts]
     assert [reply.token_ids for reply in model.complete(prompts, **GREEDY)] == alone
+
+
+def test_a_draft_model_reads_a_chat_in_its_own_template(model_folder, model_copy, open_runtime):
+    tiny.edit_json(model_copy / "tokenizer_config.json", chat_template="Q: {{ messages[-1].content }} A:")
+    runtime = open_runtime(model_folder, draft_model=model_copy, threads=1)
+    gate = Gate(runtime)
+    gate.open()
+    Model(runtime).chat("Why?", **GREEDY)
+    Model(runtime).chat("Why?", reasoning_effort="low", max_tokens=200)  # the scratchpad is in no template
+    assert [runtime.tokenizer.decode(job.decoder.params.draft_prompt) for job in gate.jobs] == ["Q: Why? A:", ""]
 
 
 def test_closing_frees_the_model(model_folder):

@@ -65,6 +65,13 @@ def test_a_model_that_may_not_call_sees_no_call_to_imitate(name, settings, opene
     assert 'weather was run with {"city": "Oslo"}, and gave: Snow' in text
 
 
+def test_only_a_model_that_repeats_a_call_is_urged_to_give_its_typed_answer(opened):
+    runtime = opened("hermes")
+    settings = {"tools": TOOLS, "response_format": {"type": "json_object"}, "max_tokens": 1}
+    histories = (HISTORY, HISTORY + HISTORY, HISTORY + HISTORY[1:])
+    assert ["in JSON now" in shown(runtime, own, **settings)[1] for own in histories] == [False, False, True]
+
+
 def test_any_name_is_called_as_it_was_declared(opened):
     runtime = opened("default")
     names = ["files/read", "git:log", "x" * 80, 'say "é\\"']

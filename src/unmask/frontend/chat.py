@@ -17,11 +17,12 @@ from unmask.frontend.runtime import Runtime
 from unmask.frontend.summary import PreparedWithSummary
 from unmask.frontend.tool_prompt import ToolPrompt, tool_prompt
 from unmask.frontend.transcript import WithoutStump
-from unmask.frontend.turns import turns_of, with_instruction, with_system_text
+from unmask.frontend.turns import repeats_a_call, turns_of, with_instruction, with_system_text
 from unmask.request import ChatRequest, Json, Message
 
 _VERBOSITY = {"low": "Keep your answers brief.", "high": "Answer thoroughly, in detail."}
 _FORMAT_AFTER_TOOLS = "First call the functions that you need. Only your final answer, after their results, is JSON."
+_ENOUGH_CALLS = "If that is all you need, give your final answer in JSON now."
 _SUMMARY_REQUEST = "Summarise this reasoning in one or two sentences."
 _SUMMARY_TOKENS = 96
 _MAX_COUNTED = 1 << 20
@@ -98,6 +99,8 @@ def _with_instructions(turns: list[Json], request: ChatRequest, form: Format | N
     if not form or not form.instruction or tools.required:
         return turns
     if tools.functions:  # beside the question, the format would be obeyed at once, with made-up values
+        if repeats_a_call(turns):  # barred from prose, a small model would go on calling for ever
+            turns = [*turns[:-1], turns[-1] | {"content": f"{turns[-1]['content']}\n\n{_ENOUGH_CALLS}"}]
         return with_system_text(turns, f"{_FORMAT_AFTER_TOOLS} {form.instruction}")
     return with_instruction(turns, form.instruction)
 

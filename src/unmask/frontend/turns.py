@@ -42,6 +42,13 @@ def with_instruction(turns: Sequence[Json], text: str) -> list[Json]:
     return [*turns[:at], turns[at] | {"content": f"{turns[at]['content']}\n\n{text}"}, *turns[at + 1 :]]
 
 
+def repeats_a_call(turns: Sequence[Json]) -> bool:
+    """Whether the last result is of a call that had been made already, since the user last spoke."""
+    latest = itertools.takewhile(lambda turn: turn["role"] != "user", reversed(turns))
+    made = [[call["function"] for call in turn["tool_calls"]] for turn in latest if "tool_calls" in turn]
+    return turns[-1]["role"] == "tool" and bool(made) and made[0] in made[1:]
+
+
 def _turn(message: Message) -> Json:
     check_cancelled()
     turn = {
