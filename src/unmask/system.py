@@ -10,6 +10,11 @@ from pathlib import Path
 
 _THREAD_ADDRESS_SPACE = 1 << 30  # a stack and a malloc arena each, for the threads that serve and tokenise
 
+# The parameters of glibc's mallopt
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+
 
 def home() -> Path:
     """Where packed weights, trained denoisers and training runs are kept."""
@@ -46,6 +51,11 @@ def memory_bytes(root: Path = Path("/")) -> int:
     ]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *(int(limit) for limit in limits if limit.isdigit()), *_address_space_left(root)])
+
+
+def memory_holder() -> str:
+    """What has those bytes, for a message."""
+    return "this process, under its `ulimit -v`," if [*_address_space_left(Path("/"))] else "this machine"
 
 
 def _address_space_left(root: Path) -> Iterator[int]:
@@ -88,10 +98,14 @@ def release_freed_memory() -> None:
 
 def keep_freed_memory() -> None:
     """Has glibc reuse large freed blocks. Training would otherwise spend its time faulting the same pages in."""
-    trim_threshold = -1
-    most_mappings = -4
-    _call_glibc("mallopt", trim_threshold, 2**31 - 1)
-    _call_glibc("mallopt", most_mappings, 0)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2**31 - 1)
+    _call_glibc("mallopt", _M_MMAP_MAX, 0)
+
+
+def keep_little_freed_memory() -> None:
+    """Once large blocks have been freed, glibc keeps up to 64 MB for each thread, out of `malloc_trim`'s reach."""
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 4 << 20)
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)  # as high as it would have risen by itself
 
 
 def _call_glibc(function: str, *arguments: int) -> None:

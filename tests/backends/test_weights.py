@@ -244,5 +244,5 @@ def test_a_limit_on_address_space_is_the_memory_that_there_is(megabytes, fits, m
     tiny.edit_json(model_copy / "config.json", max_position_embeddings=1 << 24)
     limit = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (megabytes << 20,) * 2)
     done = command("run", "Hi", "--model", model_copy, "--max-tokens", 3, "--threads", 2, preexec_fn=limit)
-    assert (done.returncode == 0, "This model needs" in done.stderr) == (fits, not fits)
+    assert (done.returncode == 0, "under its `ulimit -v`" in done.stderr) == (fits, not fits)
     assert "Traceback" not in done.stderr

@@ -314,3 +314,11 @@ def test_a_burst_gives_its_memory_back_but_keeps_the_newest_prefix():
         pool.release(pages)
     assert (len(pool.shrink()), pool.resident) == (19 * 6, 6)
     assert pool.reuse("kind", [19] * (6 * PAGE + 1), []) == 6 * PAGE
+
+
+@pytest.mark.parametrize(("used", "emptied"), [(16, 0), (17, 17)])
+def test_pages_that_hold_no_prefix_go_back_however_large_the_prefix_cache(used, emptied):
+    pool, pages = PagePool(1000, 500, lambda source, target: None), []
+    pool.grow(pages, used)
+    pool.release(pages)
+    assert len(pool.shrink()) == emptied

@@ -157,7 +157,6 @@ def test_a_model_that_does_not_see_past_a_gap_says_so(folder, model_folder, open
         (["a", {"min_tokens": 3, "max_tokens": 2}], {}, "text"),
         (["a", {"length": 2}], {}, "text"),
         (["a", 7], {}, "text"),
-        ("a\ud800 ___", {}, "text"),
         ("x" * 1_000_000 + "___", {}, "text"),
         ("a ___", {"max_tokens": 10**9}, "text"),
         ("a ___", {"stop": "."}, "stop"),

@@ -1,13 +1,16 @@
 """Work on a request before it reaches the engine holds up no smaller one, and is dropped on a hang-up."""
 
 import asyncio
+import gc
 import threading
 import time
+import weakref
 
 import pytest
 from starlette.requests import ClientDisconnect, Request
 
 from unmask.cancellation import check_cancelled
+from unmask.server.http import preparation
 from unmask.server.http.preparation import prepare
 
 LARGE = 1 << 20
@@ -47,3 +50,24 @@ def test_large_requests_wait_for_each_other_while_a_small_one_passes_and_a_hang_
 
     asyncio.run(scene())
     assert begun == ["large"]
+
+
+def test_what_a_large_request_leaves_in_cycles_is_freed(monkeypatch):
+    freed = threading.Event()
+
+    class Compiled:
+        def __init__(self):
+            self.itself = self
+            weakref.finalize(self, freed.set)
+
+    async def scene():
+        with preparation.returning_memory(LARGE):
+            Compiled()
+        assert await asyncio.to_thread(freed.wait, 30)
+
+    monkeypatch.setattr(preparation, "_UNWINDING_S", 0)
+    gc.disable()
+    try:
+        asyncio.run(scene())
+    finally:
+        gc.enable()

@@ -134,7 +134,7 @@ def _plan(
     architecture: Architecture, name: BackendName, device: str | None, weights: str | None, dflash: DFlash | None
 ) -> _Plan:
     memory = system.memory_bytes()
-    place = "this machine"
+    place = system.memory_holder()
     if _backend_name(architecture, name, device, weights) == "native":
         choices = [Footprint.of(architecture, kind, native=True, dflash=dflash) for kind in (weights or "int8", "int4")]
         return _Plan(None, memory, fitting(choices, weights, memory, place))

@@ -12,6 +12,8 @@ from unmask.backends.interface import PAGE
 
 Key = tuple[int, ...]
 
+_KEPT_FREE = 16  # pages that hold nothing, but are not worth faulting in again
+
 
 @dataclass(eq=False, slots=True)
 class _Node:
@@ -119,7 +121,7 @@ class PagePool:
     def shrink(self) -> list[int]:
         """After a burst, gives up what exceeds the limit or the newest prefix. Returns pages that need no memory."""
         allowed = len(self._users) + max(self._idle_limit, self._newest_prefix)
-        if self.resident <= allowed + self._idle_limit // 4:  # not worth faulting them in again
+        if self.resident <= allowed + self._idle_limit // 4 and len(self._free) <= _KEPT_FREE:
             return []
         while self.resident - len(self._free) > allowed:
             self._forget_oldest()

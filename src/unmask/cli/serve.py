@@ -46,6 +46,7 @@ def serve(
     from unmask.server.http.limits import Limits
     from unmask.server.http.listen import Port
     from unmask.server.http.middleware import Middleware, Service
+    from unmask.server.http.preparation import tune_process
 
     # As a container's first process, it would otherwise ignore the signal while it loads.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -73,6 +74,7 @@ def serve(
         else:
             service = LocalService(options.open_runtime(command))
         say(*service.description)
+        tune_process()
         app = auth.with_cors(Middleware(service, auth, Limits(total_requests, client_timeout)))
         claimed.serve(app, client_timeout, drain_timeout, on_ready=lambda: say(*when_ready))
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from unmask import system
 from unmask.backends.interface import Backend, Segment, SegmentOutput
 from unmask.backends.pages import PagePool
 from unmask.decoding.decoder import Budget
@@ -86,9 +87,7 @@ class Engine:
             while self._receive():
                 self._step()
                 if not self._scheduler.running and not self._scheduler.waiting:
-                    emptied = self.pool.shrink()
-                    self.backend.empty_pages(emptied)
-                    self.drafter.empty_pages(emptied)
+                    self._return_memory()
         finally:
             with self._door:
                 self._accepting = False
@@ -98,6 +97,12 @@ class Engine:
             for request in self._requests():
                 closed = UnavailableError("The model was closed before it finished; load it again.")
                 request.listener.ended(request, closed)
+
+    def _return_memory(self) -> None:
+        if emptied := self.pool.shrink():
+            self.backend.empty_pages(emptied)
+            self.drafter.empty_pages(emptied)
+            system.release_freed_memory()
 
     def _receive(self) -> bool:
         """Takes in new requests, waiting for one if there is nothing to do. False means close."""

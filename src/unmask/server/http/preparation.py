@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import gc
 import math
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,7 @@ from unmask.cancellation import run_cancellable
 Result = TypeVar("Result")
 
 _SMALL_BYTES = 32 << 10
+_SWITCH_INTERVAL_S = 0.0005
 _UNWINDING_S = 1  # for a request's cancelled tasks to let go of what they hold
 
 # By the most bytes of a body. Work takes many times a body's size in memory, so the largest go one at a time.
@@ -25,6 +28,14 @@ _POOLS = {
     512 << 10: ThreadPoolExecutor(2, "unmask-medium"),
     math.inf: ThreadPoolExecutor(1, "unmask-large"),
 }
+
+
+def tune_process() -> None:
+    """For a process that only serves, once its model is loaded."""
+    # The engine asks for the GIL dozens of times in a pass, and beside a busy thread it waits this long each time.
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.freeze()  # so that a collection does not go through all that has been loaded
+    system.keep_little_freed_memory()
 
 
 async def prepare(request: Request, work: Callable[[], Result]) -> Result:
@@ -49,7 +60,7 @@ def returning_memory(size: int) -> Iterator[None]:
         yield
     finally:
         if size > _SMALL_BYTES:
-            asyncio.get_running_loop().call_later(_UNWINDING_S, _pool_for(size).submit, system.release_freed_memory)
+            asyncio.get_running_loop().call_later(_UNWINDING_S, _pool_for(size).submit, _return_memory)
 
 
 async def unless_hung_up(receive: Receive, work: Coroutine[Any, Any, Result]) -> Result:
@@ -65,6 +76,11 @@ async def unless_hung_up(receive: Receive, work: Coroutine[Any, Any, Result]) ->
         working.cancel()
         watching.cancel()
         del working  # it holds any error, whose traceback holds this frame: a cycle that would keep the body alive
+
+
+def _return_memory() -> None:
+    gc.collect()  # a compiled schema is held in cycles
+    system.release_freed_memory()
 
 
 def _pool_for(size: int) -> ThreadPoolExecutor:

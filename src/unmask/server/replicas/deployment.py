@@ -20,7 +20,7 @@ from unmask.errors import UnavailableError, UnmaskError
 from unmask.frontend.runtime import Options, Runtime
 from unmask.server.app import LocalService
 from unmask.server.http.auth import CLIENT, KEY_HEADERS
-from unmask.server.http.preparation import off_loop, returning_memory, unless_hung_up
+from unmask.server.http.preparation import off_loop, returning_memory, tune_process, unless_hung_up
 from unmask.server.http.request_log import Report, report_of
 from unmask.server.protocols.responses.ids import HOME, new_home
 from unmask.server.replicas import cluster
@@ -41,6 +41,7 @@ class Replica:
         self._runtime = Runtime(source, options, cache_share)
         self._local = LocalService(self._runtime)
         self._answering: set[asyncio.Task[None]] = set()
+        tune_process()
 
     async def check_health(self) -> None:
         if not self._runtime.engine.alive:
