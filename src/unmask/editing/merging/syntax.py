@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 
+import regex
 from tree_sitter import Language, Node, Parser
 
 from unmask.cancellation import check_cancelled
@@ -28,12 +29,13 @@ _GRAMMARS = {
     "YAML": ("yaml", "language"),
 }
 # A list of words or settings parses in most grammars, and must not be held to their rules.
-_CODE = re.compile(rb"[;{]|\w\(|(?m:^import )")
+# Unlike `re`, this engine lets other threads run while it searches a large file.
+_CODE = regex.compile(rb"[;{]|\w\(|(?m:^import )")
 _SIGNS = {
-    "JSON": re.compile(rb"\A\s*[\[{]"),
-    "Python": re.compile(rb"\w\(|(?m:^(?:import|from|class) )"),
-    "YAML": re.compile(rb"\A(?:[#%].*\n|---\s|\n)*(?:- )?[\w.\"'-]+:\s"),
-    "HTML": re.compile(rb"\A\s*<"),
+    "JSON": regex.compile(rb"\A\s*[\[{]"),
+    "Python": regex.compile(rb"\w\(|(?m:^(?:import|from|class) )"),
+    "YAML": regex.compile(rb"\A(?:[#%].*\n|---\s|\n)*(?:- )?[\w.\"'-]+:\s"),
+    "HTML": regex.compile(rb"\A\s*<"),
 }
 _KIN = (("JavaScript", "TSX", "TypeScript"), ("Java", "C", "C++"), ("Python", "YAML"))
 _EMBEDDED = {"script_element": "JavaScript", "style_element": "CSS"}
