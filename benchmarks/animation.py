@@ -4,6 +4,7 @@ The default model answers for real, with nothing being photographed. The page th
 for anyone, on a clock that waits for each screenshot.
 """
 
+import argparse
 import io
 import sys
 from collections import Counter
@@ -16,8 +17,10 @@ from playwright.sync_api import Page
 
 from tests.support.browsing import browsing
 from tests.support.servers import UNMASK, serving
+from unmask.frontend.runtime import DEFAULT_MODEL
 
 MAX_BYTES = 1_500_000
+ANSWER_MS = 600_000  # a large model on two cores takes minutes over a race
 STEP_MS = 80
 SLOW_REPLAY_MS = 7000
 
@@ -39,6 +42,9 @@ def replay(page: Page, tab: str, most_ms: int) -> list[Shot]:
 
 def film(page: Page) -> list[Shot]:
     page.get_by_label("Show drafts").check()
+    page.locator("#open-settings").click()
+    page.get_by_label("Thinking").select_option("instant")  # thinking is not replayed
+    page.get_by_role("button", name="Done").click()
     page.locator("#chat .starters button").first.click()
     page.locator("#chat .player").wait_for()
     page.get_by_role("tab", name="Race").click()
@@ -80,11 +86,16 @@ def save(shots: list[Shot], path: Path) -> None:
 
 
 def main() -> None:
-    path = Path(sys.argv[1])
-    with serving(*UNMASK) as server, browsing() as browser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", type=Path)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    arguments = parser.parse_args()
+    path = arguments.path
+    with serving(*UNMASK, "--model", arguments.model) as server, browsing() as browser:
         # Reduced motion keeps the race from replaying by itself.
         page = browser.new_page(viewport={"width": 960, "height": 740}, reduced_motion="reduce")
         page.goto(str(server.client.base_url))
+        page.set_default_timeout(ANSWER_MS)
         shots = film(page)
     save(shots, path)
     print(f"{path}: {len(shots)} frames, {path.stat().st_size} bytes")

@@ -195,6 +195,26 @@ def test_the_prompts_progress_and_then_the_thinking_are_shown_live(page):
     expect(thought.first).to_be_visible()
 
 
+def test_the_real_server_reports_progress_thinks_and_continues(page):
+    page.locator("#open-settings").click()
+    page.get_by_label("Thinking").select_option("low")
+    page.keyboard.press("Escape")
+    dictate(page, "So.")
+    with page.expect_response("**/completions") as response:
+        answer = ask(page, "Why? " * 200)
+    assert '"prompt_progress"' in response.value.text()
+    expect(answer.locator("summary")).to_contain_text("Thought for")
+    expect(answer.locator(".prose")).to_have_text("So.")
+    assert int(answer.get_by_role("slider").get_attribute("max")) <= len("So.") + 1  # no thinking is replayed
+
+    amend(page, reasoning_effort="instant", max_tokens=3, logit_bias={"70": 100})  # one letter, again and again
+    answer = ask(page)
+    begun = answer.locator(".prose").inner_text()
+    answer.get_by_role("button", name="Continue").click()
+    expect(answer.locator(".figures")).to_contain_text("6 tokens")
+    expect(answer.locator(".prose")).to_have_text(re.compile(f"^{begun}{begun[0]}+$"))
+
+
 def test_images_are_offered_only_to_a_model_that_takes_them(page, server):
     expect(page.locator("#add-image")).to_be_hidden()
     models = server.client.get("/v1/models").json()

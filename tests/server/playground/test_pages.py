@@ -67,6 +67,18 @@ def test_ask_run_fix_change_step_and_download(page, puppet, problems):
     expect(page.locator(".preview iframe")).to_have_count(0)
 
 
+def test_a_model_that_checks_no_drafts_is_sent_no_prediction(page, server):
+    [card] = server.client.get("/v1/models").json()["data"]
+    page.route("**/v1/models", lambda route: route.fulfill(json={"data": [card | {"decoding": "diffusion"}]}))
+    page.reload()
+    expect(page.locator("#how")).to_contain_text("starts from masks")
+    puppet = Puppet(page)
+    puppet.answer("A counter", fenced(BROKEN))
+    page.get_by_role("button", name="Fix it").click()
+    _, fix = puppet.requests
+    assert "prediction" not in fix
+
+
 def test_a_cut_off_page_runs_once_it_is_continued(page, puppet):
     whole = fenced(MENDED)
     answer = puppet.answer("A counter", whole[:45], reason="length")

@@ -39,12 +39,18 @@ function take(recording, chunk) {
   const thought = choice?.delta?.reasoning_content;
   if (thought) {
     recording.reasoning = (recording.reasoning ?? "") + thought;
-    recording.reasoningMs = recording.ms;
+    recording.reasoningMs = recording.ms - (recording.reasoningAt ??= recording.ms);
   }
-  if (chunk.diffusion_meta) recording.frames.push(frameOf(chunk.diffusion_meta, recording));
+  if (chunk.diffusion_meta) addFrame(recording, frameOf(chunk.diffusion_meta, recording));
   if (chunk.prompt_progress) recording.progress = chunk.prompt_progress;
   recording.ending = choice?.finish_reason ?? recording.ending;
   for (const field of ["usage", "timings", "warning"]) recording[field] ??= chunk[field];
+}
+
+/** Frames are empty while the model thinks. One of them is kept, or a replay would begin with a long wait. */
+function addFrame({ frames, reasoning }, frame) {
+  if (reasoning && frames.length === 1 && !frames[0].tokens.length && !frame.tokens.length) frames.pop();
+  frames.push(frame);
 }
 
 /** The places and passes of a continued answer count on from its earlier ones. */

@@ -8,6 +8,7 @@ import { Turn } from "../view/turn.js";
 import { answerTurn, chooseAnswer, continueTurn, isAnswering, stopAnswering } from "./answering.js";
 import { addTurn, answersTo, chosenAnswer, current, removeTurn, restore, turnsOf } from "./conversations.js";
 import { allowImages, images, setImages } from "./images.js";
+import { adaptRequests } from "./settings.js";
 import { offer, STARTERS } from "./starters.js";
 import { Versions } from "./versions.js";
 
@@ -33,6 +34,7 @@ let following = true; // whether the end of the conversation is to stay in view
 
 export function adapt(model) {
   $("#how").textContent = HOW[model.decoding];
+  adaptRequests(model);
   allowImages(model.input_modalities.includes("image"));
 }
 

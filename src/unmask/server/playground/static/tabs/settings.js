@@ -12,6 +12,11 @@ const temperature = remember($("#temperature"));
 const effort = remember($("#effort"));
 const schema = remember($("#schema"));
 
+let checksDrafts = false;
+
+/** Other decodings can make no use of a prediction, and would say so under every answer. */
+export const adaptRequests = ({ decoding }) => checksDrafts = decoding === "verified";
+
 function responseFormat() {
   if (!schema.value.trim()) return;
   let parsed;
@@ -87,6 +92,7 @@ function chatting(turn, earlier) {
  */
 export function requestFor(turn, earlier, begun) {
   const body = turn.rewrite ? rewriting(turn) : chatting(turn, earlier);
+  if (!checksDrafts) delete body.prediction;
   if (system.value.trim()) body.messages.unshift({ role: "system", content: system.value });
   if (begun) {
     body.messages.push({ role: "assistant", content: begun });

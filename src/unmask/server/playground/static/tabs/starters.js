@@ -30,10 +30,10 @@ export const STARTERS = {
     },
   ],
   canvas: [
-    { title: "Places", text: "The capital of France is ___, and the capital of ___ is Rome." },
+    { title: "Places", text: "The capital of France is ___, and the capital of Italy is ___." },
     {
       title: "Time",
-      text: "The sun rises in the ___ and ___ in the west. A week has seven ___, and a ___ has twelve months.",
+      text: "The sun rises in the ___ and sets in the ___. A week has seven ___, and a year has twelve ___.",
     },
   ],
 };
