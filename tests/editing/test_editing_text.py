@@ -19,8 +19,8 @@ AWKWARD += [" '<|/code_to_edit|>'", " '<|/original_code|>'", " '<|update_snippet
 BLANK_LINE = ["\n\n", "\n \n"]
 
 
-def awkward(probability):
-    return "".join(probability.choices(AWKWARD, k=probability.randrange(8)))
+def awkward(rng):
+    return "".join(rng.choices(AWKWARD, k=rng.randrange(8)))
 
 
 def tagged(name, text):
@@ -43,9 +43,9 @@ def said(text):
     ],
 )
 def test_each_form_that_zed_sends_gives_back_both_sides(form):
-    probability = random.Random(0)
+    rng = random.Random(0)
     for _ in range(50):
-        prefix, suffix = awkward(probability), awkward(probability)
+        prefix, suffix = awkward(rng), awkward(rng)
         assert marked_sides(form.format(p=prefix, s=suffix)) == (prefix, suffix)
     assert marked_sides("What does this mean? " + form) is None
 
@@ -56,13 +56,13 @@ def test_continues_markers_are_not_code():
 
 
 def test_an_edit_is_read_by_its_tags_in_any_order():
-    probability = random.Random(1)
+    rng = random.Random(1)
     for _ in range(400):
         before, region, after, history = (
-            awkward(probability) + "\n",
-            awkward(probability),
-            awkward(probability),
-            awkward(probability),
+            awkward(rng) + "\n",
+            awkward(rng),
+            awkward(rng),
+            awkward(rng),
         )
         file = f"current_file_path: a.py\n{before}{tagged('code_to_edit', region)}{after}"
         viewed = tagged("recently_viewed_code_snippet", "code_snippet_file_path: b.py\nimport b")
@@ -71,8 +71,8 @@ def test_an_edit_is_read_by_its_tags_in_any_order():
             tagged("edit_diff_history", history),
             tagged("recently_viewed_code_snippets", viewed),
         ]
-        probability.shuffle(parts)
-        got = edit_of(said("".join(parts) + probability.choice(["", "<|!@#IS_NEXT_EDIT!@#|>"])), "")
+        rng.shuffle(parts)
+        got = edit_of(said("".join(parts) + rng.choice(["", "<|!@#IS_NEXT_EDIT!@#|>"])), "")
         wanted = {"before": before, "region": region, "after": after, "history": history}
         assert got == Edit(**wanted, path="a.py", viewed="b.py\nimport b")
 
@@ -83,11 +83,11 @@ def test_the_region_may_stand_outside_the_file():
 
 
 def test_an_update_is_read_byte_for_byte():
-    probability = random.Random(2)
+    rng = random.Random(2)
     for _ in range(400):
-        original, update = awkward(probability), awkward(probability)
-        text = tagged("original_code", original) + probability.choice(["", "\n"]) + tagged("update_snippet", update)
-        got = update_of(said(probability.choice([text, text.rstrip("\n") + "<|!@#IS_APPLY!@#|>"])))
+        original, update = awkward(rng), awkward(rng)
+        text = tagged("original_code", original) + rng.choice(["", "\n"]) + tagged("update_snippet", update)
+        got = update_of(said(rng.choice([text, text.rstrip("\n") + "<|!@#IS_APPLY!@#|>"])))
         assert (got.original, got.update) == (original, update)
 
 
@@ -142,14 +142,14 @@ def test_code_that_an_edit_was_not_asked_to_change_stays(region, instruction, an
 
 def test_a_jumble_of_tags_is_read_or_refused_by_name():
     names = ("original_code", "update_snippet", "code_to_edit", "current_file_content", "edit_diff_history")
-    pieces, probability = (
+    pieces, rng = (
         [f"<|{slash}{name}|>" for name in names for slash in ("", "/")] + ["\n", "x"],
         random.Random(3),
     )
     outcomes = set()
     for _, read in itertools.product(range(600), (update_of, lambda messages: edit_of(messages, ""))):
         try:
-            outcomes.add(type(read(said("".join(probability.choices(pieces, k=14))))).__name__)
+            outcomes.add(type(read(said("".join(rng.choices(pieces, k=14))))).__name__)
         except RequestError as error:
             outcomes.add(error.param)
     assert outcomes == {"Edit", "Update", "messages"}
@@ -179,6 +179,7 @@ def middle(prefix, suffix, pieces, stops=BLANK_LINE, whole=True, untrained=True)
 
 
 GAPS = [
+    ("def f(a):\n    ", "\n", "return a\n    \ndef g():", "return a"),
     ("def f(a, b):\n    return ", "\n", "a + b\n\n\ndef g():", "a + b"),
     ("    x = 1\n    ", "\n    return x\n", "x += 1\n    return x\n    more()", "x += 1"),
     ("    x = 1\n", "    return x\n", "    x += 1\n    return x\n", "    x += 1\n"),
@@ -203,9 +204,9 @@ GAPS = [
 
 @pytest.mark.parametrize(("prefix", "suffix", "written", "wanted"), GAPS)
 def test_the_middle_is_only_the_middle_however_it_arrives(prefix, suffix, written, wanted):
-    probability = random.Random(0)
+    rng = random.Random(0)
     for _ in range(10):
-        cuts = [0, *sorted(probability.choices(range(len(written)), k=probability.randrange(6))), len(written)]
+        cuts = [0, *sorted(rng.choices(range(len(written)), k=rng.randrange(6))), len(written)]
         assert middle(prefix, suffix, [written[a:b] for a, b in itertools.pairwise(cuts)]) == wanted
 
 
@@ -220,10 +221,10 @@ def test_a_copy_of_the_suffix_is_dropped_even_if_it_is_cut_short():
 
 
 def test_any_text_gives_a_beginning_of_itself_and_no_stop_string():
-    probability, bits = random.Random(4), ["a", "b()", "(", ")", " ", "  ", "\n", "\n", ":", "}", "return x", "```"]
+    rng, bits = random.Random(4), ["a", "b()", "(", ")", " ", "  ", "\n", "\n", ":", "}", "return x", "```"]
     for _ in range(1500):
-        prefix, suffix, written = ("".join(probability.choices(bits, k=probability.randrange(12))) for _ in range(3))
-        stops, whole = probability.choice([[], BLANK_LINE, ["\n"], ["b("]]), probability.random() < 0.5
+        prefix, suffix, written = ("".join(rng.choices(bits, k=rng.randrange(12))) for _ in range(3))
+        stops, whole = rng.choice([[], BLANK_LINE, ["\n"], ["b("]]), rng.random() < 0.5
         got = middle(prefix, suffix, [written], stops, whole)
         assert got == middle(prefix, suffix, written, stops, whole)
         assert written.startswith(got.rstrip())

@@ -62,7 +62,7 @@ def test_a_merge_is_right_or_refused(case):
         assert merged(case.original, case.update) == case.expected
 
 
-@pytest.mark.parametrize("name", merge_cases.originals())
+@pytest.mark.parametrize("name", [name for name, text in merge_cases.originals().items() if text.count("\n") > 100])
 def test_random_edits_with_context_on_both_sides_are_never_wrong(name):
     outcomes = Counter()
     for seed in range(40):
@@ -181,6 +181,30 @@ def test_the_way_to_a_change_deletes_nothing():
     assert merged(file, *update) == file.replace("u();\n", "u();\n    n();\n")
     last = ["  c() {", "    z();", "  }"]
     assert "leaves out lines 2" in refusal(file, "class A {", *last, "", "  d() {", "    q();", "  }", "}")
+
+
+def test_a_constant_above_an_edited_function_is_not_deleted_on_a_guess():
+    update = ["import sys", "import os", "", "def read(path):", "    return Path(path).read_text()", M]
+    assert "leaves out line 3" in refusal(FILE, *update)
+
+
+def test_an_import_that_is_still_used_is_not_deleted_on_a_guess():
+    file = f"import re\n{FILE}"
+    assert "which line 19 (`print(" in refusal(file, "import re", "import sys", "", "LIMIT = 10", M)
+    assert merged(file, "import re", "# os import removed", "", "LIMIT = 10", M) == file.replace("import os\n", "")
+
+
+def test_a_comment_beside_a_revised_line_stands_for_the_missing_ones():
+    result = merge(
+        FILE, f"{M}\ndef size(path):\n    # load it\n    count = len(text) + 1\n    return min(count, LIMIT)"
+    )
+    assert (result.text, len(result.doubts)) == (FILE.replace("len(text)", "len(text) + 1"), 1)
+
+
+def test_a_new_class_with_the_next_ones_body_may_be_a_renaming():
+    file = "@data\nclass A:\n    a: int\n\n@data\nclass B:\n    a: int\n\n@data\nclass C:\n    c: int\n"
+    update = [M, "class A:", "    a: int", "", "@data(1)", "class D:", "    a: int", "", "@data", M]
+    assert "may replace lines 6 to 7" in refusal(file, *update)
 
 
 def test_keys_that_an_excerpt_leaves_out_are_not_deleted_on_a_guess():

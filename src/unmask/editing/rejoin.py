@@ -2,10 +2,12 @@
 
 import difflib
 import itertools
+import re
 from collections.abc import Sequence
 
 from unmask.editing.merging.lines import margin, outline, unclosed, width
 
+_INDENTED_BLANK_LINE = re.compile(r"\n[ \t]+\n\Z")
 _LINES_AHEAD = 4
 _GOES_ON = ("else", "elif", "except", "finally", "end", "</")
 _LONGEST_COMPARED = 200
@@ -42,7 +44,7 @@ class Rejoin:
         fresh, self._repeated = text[self._repeated :], max(0, self._repeated - len(text))
         for character in "" if self.stopped else fresh:
             self._text += character
-            if stop := max((stop for stop in self._stops if self._text.endswith(stop)), key=len, default=""):
+            if stop := self._stop_at_the_end():
                 self._text = self._text.removesuffix(stop)
                 end, ends_line = self._end_in_last_line(whole=True), stop[0] == "\n" and "\n" not in self._stops
                 return self._close(len(self._text) if end is None else end, whole=ends_line)
@@ -57,6 +59,13 @@ class Rejoin:
         rest = self._close(len(self._text) if end is None else end, whole)
         self.stopped = whole
         return rest
+
+    def _stop_at_the_end(self) -> str:
+        """Editors stop at a blank line with one space in it. Models indent theirs further."""
+        stops = [stop for stop in self._stops if self._text.endswith(stop)]
+        if "\n \n" in self._stops and self._text.endswith("\n"):
+            stops += _INDENTED_BLANK_LINE.findall(self._text, max(0, self._judged - 1))
+        return max(stops, key=len, default="")
 
     def _end_in_last_line(self, whole: bool) -> int | None:
         start, line = self._judged, self._text[self._judged :].rstrip()

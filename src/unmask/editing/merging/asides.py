@@ -101,7 +101,7 @@ class _Gap:
                 doubts.append(Doubt(comment.text, is_marker or not self._heads_a_section(run), refusal))
                 return marker if doubts[-1].is_marker else None
             return marker
-        if is_inner and not self._code:
+        if is_inner and (not self._code or self._revises_only_others(run)):
             if not is_hinted:
                 doubts.append(Doubt(comment.text, True, refusal))
             return marker
@@ -127,6 +127,14 @@ class _Gap:
         if not (self._above and self._below and self._code):
             return False
         return self._file.share(words_of(self._missing[:_COMPARED]), words_of(self._code)) >= 0.6
+
+    def _revises_only_others(self, run: Sequence[Line]) -> bool:
+        """Whether the gap's code is the file's, line for line, but for lines that are missing at the comment."""
+        above = [line for line in self._code if line.index < run[0].index]
+        below = self._code[len(above) :]
+        pairs = [*zip(above, self._missing, strict=False), *zip(below[::-1], self._missing[::-1], strict=False)]
+        is_revised = all(self._file.likeness(new.words, old.words) >= 0.6 for new, old in pairs)
+        return is_revised and len(self._missing) > len(self._code)
 
     def _has_room(self, run: Sequence[Line]) -> bool:
         """Whether there is code that the comment could stand for, which no other marker does."""

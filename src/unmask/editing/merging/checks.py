@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Sequence
 
 from unmask.cancellation import check_cancelled
@@ -14,6 +15,7 @@ from unmask.editing.merging.source import SourceFile
 from unmask.editing.merging.spans import Span
 from unmask.editing.merging.syntax import first_error
 
+_BINDING = re.compile(r"(?:from \S+ )?import (?:\{ )?(\w+)(?:$|,| from | \})|(?:const |let |var )?(\w+) = ")
 _COMPARED = 60  # lines
 _ALL_OVER = 3  # places
 
@@ -29,6 +31,7 @@ def check_spans(file: SourceFile, spans: Sequence[Span], removed: Sequence[range
         _check_renaming(file, span)
     if spans:
         _check_the_edges(file, spans)
+        _check_names(file, spans, replaced)
 
 
 def check_result(file: SourceFile, merged: Sequence[str]) -> None:
@@ -120,15 +123,30 @@ def _check_replacement(file: SourceFile, span: Span, above: Anchor, below: Ancho
 
 
 def _check_renaming(file: SourceFile, span: Span) -> None:
-    """A new definition that breaks off on a line of the file's next one may be that one, renamed."""
-    last = span.hunk.lines[-1]
+    """A new definition may be the file's next one renamed, if it has that one's body or breaks off on a line of it."""
+    lines = span.hunk.lines
     following = next((line for line in file.lines[span.stop : span.stop + _COMPARED] if not line.is_preamble), None)
-    if not (span.added_after and following and following.defines) or last.is_bare:
+    last = next((line for line in reversed(lines) if not line.is_preamble), None)
+    new = last and following and last.ancestor_at(following.indent)
+    if not (last and following and new and following.defines) or new is last or new in dict(span.anchors):
         return
-    new = last.ancestor_at(following.indent)
-    inner = file.lines[following.index + 1 : min(following.end - 1, following.index + _COMPARED)]
-    if new and new is not last and any((old.text, old.indent) == (last.text, last.indent) for old in inner):
+    body = [line.text for line in file.lines[following.index + 1 : min(following.end, following.index + _COMPARED)]]
+    breaks_off = last is lines[-1] and not last.is_bare and last.text in body[:-1]
+    if breaks_off or body == [line.text for line in lines[new.index + 1 : new.end]]:
         raise refusals.beside_or_instead(new, following, file.lines[following.end - 1])
+
+
+def _check_names(file: SourceFile, spans: Sequence[Span], replaced: Sequence[range]) -> None:
+    """Writers often leave out imports and constants with no marker. One that the file still uses cannot be meant."""
+    news = [line for span in spans for line in span.hunk.lines]
+    bound = words_of([line for line in news if not line.outermost().defines or not line.parent])
+    for old in (line for span in spans for line in file.lines[span.start : span.stop] if not line.parent):
+        check_cancelled()
+        found = _BINDING.match(old.text)
+        if found and (name := found[1] or found[2]) not in bound:
+            uses = (file.lines[place] for place in file.with_word(name))
+            if use := next((line for line in uses if not line.is_comment and not _is_among(line, replaced)), None):
+                raise refusals.still_used(old, use)
 
 
 def _check_the_edges(file: SourceFile, spans: Sequence[Span]) -> None:

@@ -33,6 +33,11 @@ def kept_or_deleted(first: Line, last: Line) -> UnclearUpdateError:
     return UnclearUpdateError(f"it leaves out {numbered(first, last)}", remedy)
 
 
+def still_used(gone: Line, use: Line) -> UnclearUpdateError:
+    problem = f"it leaves out {numbered(gone)}, which {numbered(use)} still uses"
+    return UnclearUpdateError(problem, f"{_MARKER} to keep that, or one that says it was removed.")
+
+
 def vague_comment(comment: str, first: Line, last: Line) -> UnclearUpdateError:
     problem = f"the comment {_cut(comment)} may or may not stand for {numbered(first, last)}"
     return UnclearUpdateError(problem, f"{_MARKER} to keep that, or one that says it was removed.")

@@ -64,7 +64,19 @@ class _Skips:
                 at = self._seam(above, below, skipped[0])
                 if self._stays(above, below, skipped, at):
                     markers[at] = Marker(skipped[0].indent, is_implied=True)
+            else:
+                self._check_statements(above, below)
         return markers
+
+    def _check_statements(self, above: Anchor, below: Anchor) -> None:
+        """Constants or fields that are missing just above an edited definition may be left out, and not deleted."""
+        olds = self._file.lines[above.old.index + 1 : below.old.index]
+        missing = [line for line in olds if line.indent == below.old.indent and not (line.is_preamble or line.closes)]
+        if len(missing) < below.new.index - above.new.index or self._shows_everything:
+            return
+        head = self._head_at(below.new.index)
+        if head.defines and head.opens and self._side(below.new.index, head.end) is _Side.EDITED:
+            raise refusals.kept_or_deleted(missing[0], missing[-1])
 
     def _skipped(self, above: Anchor, below: Anchor) -> list[Line]:
         """The outermost definitions between two anchors. Those inside a function are just its statements."""
@@ -99,7 +111,7 @@ class _Skips:
             if line.indent == first.indent and (line.defines or (line.assigns and not first.opens))
         ]
         before = self._side_before(above, first, added[0].index if added else at)
-        after = self._side_after(at, first)
+        after = self._side_after(at)
         refusal = refusals.kept_or_deleted(first, self._file.lines[skipped[-1].end - 1])
         if {before, after} == {_Side.FRAME, _Side.CONTEXT} and first.parent and not added:
             # `class A:` and a method's first line may just be the way to a change further in.
@@ -150,11 +162,15 @@ class _Skips:
             index -= 1  # a paragraph, such as the imports, counts as one
         return self._side(index, last.index + 1)
 
-    def _side_after(self, at: int, first: Line) -> _Side:
+    def _side_after(self, at: int) -> _Side:
         if self._lines[at].closes:
             return _Side.FRAME
-        head = next((line for line in self._lines[at:] if not line.is_preamble), self._lines[at])
-        return self._side(at, head.end)
+        return self._side(at, self._head_at(at).end)
+
+    def _head_at(self, at: int) -> Line:
+        """The line that comments and decorators lead up to."""
+        following = (self._lines[index] for index in range(at, len(self._lines)))
+        return next((line for line in following if not line.is_preamble), self._lines[at])
 
     def _side(self, start: int, stop: int) -> _Side:
         lines = [line for line in self._lines[start:stop] if line in self._twins or not line.is_bare]
