@@ -301,6 +301,8 @@ def test_a_right_answer_scores_however_its_reference_is_spelt(tmp_path):
         ('[\n {"question": "Q", "answer": "4"}\n]', None),
         ('{"question": "Q", "answer": "4"}\n\n{"question": "Q"}', "Line 3 .* no valid 'answer'"),
         ("Question;Answer\nQ;4", None),
+        ("question,answer\nQ,4.00E+00", None),
+        ('{"question": " ", "answer": "4"}', "Line 1 .* no valid 'question'"),
         ("question,answer", "holds no rows"),
         ('{"question": "Q", "answer": "4"}\n{"question', "Line 2 .* not valid JSON"),
         ('{"question": "Q", "answer": "#### 1,5"}', "Line 1 .* '1,5', which is not a number"),

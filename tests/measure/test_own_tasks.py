@@ -40,6 +40,7 @@ def add(arguments):
     [
         ({"expected": "Paris"}, " **paris**.\n", "Not Paris"),
         ({"expected": 1100}, "1,100.0", "11000"),
+        ({"expected": "1.2505E+03"}, "1250.5", "1.2505"),
         ({"expected": "007"}, "007", "7"),
         ({"expected": 0}, "0", "1"),
         ({"expected": {"a": 1, "b": [True]}}, '```json\n{"b": [true], "a": 1.0}\n```', '{"a": 1, "b": [1]}'),

@@ -1,5 +1,6 @@
 """A user's own tasks, as `eval` and `bench --prompts` read them. Every fault is named with its line."""
 
+import contextlib
 import difflib
 import json
 import re
@@ -140,6 +141,9 @@ def _task(row: FileRow) -> UserTask:
 def _from_cell(row: FileRow, name: str, cell: str) -> Any:
     if name == "expected" and row.separator == ";" and re.fullmatch(r"-?\d[\d.]*,\d+", cell):
         raise row.error(f"expects {cell!r:.40}, whose comma may be a decimal mark; write a point, or use regex")
+    if name == "max_tokens":
+        with contextlib.suppress(ValueError):
+            return float(cell)  # a spreadsheet may write 2E+03
     if name in _ALWAYS_JSON or (name in _JSON_IF_BRACKETED and re.match(r'\[\s*["{\]]|\{\s*"', cell)):
         try:
             return parse_json(cell)

@@ -55,8 +55,10 @@ def read_dataset(path: Path, standard: Standard) -> list[Json]:
     for row in read_rows(path, key_columns=list(standard.fields)):
         record = {}
         for name, kind in types.items():
+            value = row.fields.get(name)
+            is_blank = isinstance(value, str) and not value.strip()
             try:
-                record[name] = kind.validate_python(row.fields.get(name))
+                record[name] = kind.validate_python(None if is_blank else value)
             except ValidationError:
                 raise row.error(f"has no valid {name!r}; each row needs {', '.join(standard.fields)}") from None
         if "options" in record:

@@ -14,7 +14,8 @@ from unmask.measure.sse import Json
 
 Played = TypeVar("Played")
 
-_NUMBER = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?", re.ASCII)  # 007 is a code, not seven
+# 007 and 12e4 are codes, but 1.2E+05 is how a spreadsheet writes a number.
+_NUMBER = re.compile(r"-?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][+-]\d\d?)?", re.ASCII)
 
 
 class Ask(Protocol):
