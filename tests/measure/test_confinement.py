@@ -33,6 +33,10 @@ def test_only_a_program_that_runs_to_its_end_passes(monkeypatch):
     monkeypatch.setenv("UNMASK_API_KEY", "hush")
     assert sandbox.passes("import os; assert 'UNMASK_API_KEY' not in os.environ")
     assert not sandbox.passes("raise SystemExit(0)")
+    assert not sandbox.passes("import socket; socket.socket()")
+    assert not sandbox.passes("import os; os.system('true')")
+    monkeypatch.setattr(sandbox, "LIMIT_S", 1)
+    assert not sandbox.passes("while True: pass")
 
 
 def test_code_that_cannot_be_confined_is_not_even_asked_for(tmp_path, monkeypatch):

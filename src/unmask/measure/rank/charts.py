@@ -1,5 +1,6 @@
 """The three kinds of chart, as geometry for the page to draw. Unlike measurements never share a chart."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,8 @@ from unmask.measure.rank.entry import RankEntry
 from unmask.measure.results import BenchRow, describe_case
 
 _DERIVED_LENGTHS = (20, 500, 2000)
+_LABEL_WIDTH = 0.3  # as shares of the axes
+_LABEL_HEIGHT = 0.07
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,16 @@ class Chart:
     x: ChartAxis
     y: ChartAxis
     line: str = ""  # "measured" or "derived", if the points are joined
+
+    @property
+    def labelled(self) -> list[ChartPoint]:
+        """The points whose labels have room, so that none is written over another."""
+        kept: list[ChartPoint] = []
+        for point in sorted(itertools.chain(*self.series.values()), key=lambda point: -point.y):
+            gaps = ((self.x.share(abs(point.x - own.x)), self.y.share(abs(point.y - own.y))) for own in kept)
+            if point.label and all(across > _LABEL_WIDTH or up > _LABEL_HEIGHT for across, up in gaps):
+                kept.append(point)
+        return kept
 
 
 def wait_against_rate(entries: Sequence[RankEntry]) -> Iterator[Chart]:
@@ -100,7 +113,7 @@ def _charts(
             series[entry.model].append(point)
         x = ChartAxis.over(x_label, [point.tail or point.x for _, point in group])
         y = ChartAxis.over(y_label, [point.reach[1] if point.reach else point.y for _, point in group], max_y)
-        caption = ". ".join(filter(None, [first.source, first.scored.protocol if first.scored else first.boundary]))
+        caption = " · ".join(filter(None, [first.source, first.scored.protocol if first.scored else first.boundary]))
         yield Chart(_title(first), caption, dict(sorted(series.items())), x, y, line)
 
 

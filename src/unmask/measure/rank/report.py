@@ -43,9 +43,10 @@ def known_figures(entries: Sequence[RankEntry]) -> list[str]:
 
 
 def served(entry: RankEntry) -> str:
-    """What answered, as the server named it."""
+    """What answered, as the server named it, unless the entry's own name says so."""
     row = entry.measured
-    return " ".join(filter(None, [row.model, row.system_fingerprint])) if row else ""
+    parts = [row.model, row.system_fingerprint] if row else []
+    return " ".join(part for part in parts if part and part != entry.model)
 
 
 def title(league: League) -> str:
