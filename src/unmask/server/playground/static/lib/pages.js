@@ -1,4 +1,4 @@
-// Web pages in answers, and the requests that fix or change one. `unmask build` asks in the same words.
+// Web pages in answers, and the requests that fix or change one.
 
 import { codeIn, parse } from "./markdown.js";
 import { answerOf, isFinished } from "./recording.js";
