@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,9 @@ _THREAD_ADDRESS_SPACE = 1 << 30  # a stack and a malloc arena each, for the thre
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _M_MMAP_MAX = -4
+
+# For timing our own work on a busy machine: it stands still while other programs run. Windows's is too coarse.
+work_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 def home() -> Path:

@@ -4,14 +4,13 @@ It takes a fraction of a second, so it is done at every start, and no record of 
 """
 
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from unmask import _core
+from unmask import _core, system
 from unmask.backends.native.packing import Packed, matrix_of
 
 MIN_TIMED_BYTES = 32 << 20  # fewer stay in the CPU's caches, and say nothing of a pass
@@ -72,8 +71,8 @@ def _seconds_per_byte(machine: _core.Machine, upcoming: Iterator[_TimedMatrix], 
         product = next(upcoming)
         x = np.ones((rows, product.inputs), np.float32)
         out = np.ones((rows, product.outputs), np.float32)
-        began = time.perf_counter()
+        began = system.work_clock()
         machine.multiply(product.matrix, x, out)
-        seconds += time.perf_counter() - began
+        seconds += system.work_clock() - began
         size += product.size
     return seconds / size

@@ -1,6 +1,5 @@
 """Which drafter a model gets, from the user's options and what can be found."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,7 +104,7 @@ def _pass_seconds(backend: Backend) -> float:
     """Before any request, so that the first page is free to write to."""
     times = []
     for _ in range(3):
-        began = time.perf_counter()
+        began = system.work_clock()
         backend.run([Segment([0], causal_rows([0], 0), [LogitsRequest(0)])])
-        times.append(time.perf_counter() - began)
+        times.append(system.work_clock() - began)
     return min(times)
