@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -127,6 +128,14 @@ def _children(parent: Node, reach: float, ranked: Sequence[tuple[int, float]]) -
 def _worthwhile(nodes: list[Node], prices: Sequence[float]) -> Tree:
     """The likeliest nodes, as many as bring the most beyond their price. A dear row can open cheap ones behind it."""
     nodes.sort(key=lambda node: -node.probability)  # stable, so a parent stays ahead of an equally likely child
-    gains = (node.probability - price for node, price in zip(nodes[1:], prices, strict=False))
-    totals = list(itertools.accumulate(gains, initial=0.0))
+    totals = _net_totals([node.probability for node in nodes[1:]], prices)
     return nodes[: 1 + totals.index(max(totals))]
+
+
+def net_worth(probabilities: Sequence[float], prices: Sequence[float]) -> float:
+    """The tokens that the best tree of such nodes brings beyond its rows' price."""
+    return max(_net_totals(sorted(probabilities, reverse=True), prices))
+
+
+def _net_totals(ranked: Sequence[float], prices: Sequence[float]) -> list[float]:
+    return list(itertools.accumulate(map(operator.sub, ranked, prices), initial=0.0))

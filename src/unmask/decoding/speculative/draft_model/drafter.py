@@ -5,10 +5,10 @@ from collections.abc import Generator, Sequence
 from unmask.backends.interface import Guess, Segment, SegmentOutput
 from unmask.decoding.decoder import Budget, GenerationParams
 from unmask.decoding.speculative.draft_model.seams import HALF_A_CHARACTER, LOOK_BACK, TextEnd
-from unmask.decoding.speculative.draft_model.search import Path, Search
+from unmask.decoding.speculative.draft_model.search import WIDTH, Candidate, Path, Search
 from unmask.decoding.speculative.draft_model.sequence import DraftModel, DraftSequence
 from unmask.decoding.speculative.drafter import Drafter, DraftRequest, DraftState
-from unmask.decoding.speculative.tree import PACE, USUAL_BEST_CHILD, Distribution, Node, Tree
+from unmask.decoding.speculative.tree import PACE, USUAL_BEST_CHILD, Distribution, Node, Tree, net_worth
 from unmask.loading.tokenizer import Tokenizer
 
 Passes = Generator[Segment, SegmentOutput, None]  # one request's share of the draft model's passes in a step
@@ -18,9 +18,9 @@ _MAX_PREFILL_ROWS = 512
 _MAX_BEHIND = 24  # tokens that a search reads in its first pass. More are read like a prompt
 _USUAL_ROWS = 4  # of one request in a pass of the draft model
 _GUESS_ROWS = 12
-_OPTION = 1.5  # a pass also opens the way to deeper candidates
+_OPTION = 1.2  # a pass also opens the way to deeper candidates
 _LONGEST_REST = 12  # cycles, after which it gets another try
-_COPY_WEIGHT = 0.08  # of the context's guess, for each token of its match
+_COPY_WEIGHT = 0.05  # of the context's guess, for each token of its match
 _MAX_COPY_WEIGHT = 0.85
 
 
@@ -97,17 +97,15 @@ class _ModelState(DraftState):
             return
 
         search = Search(sequence, TextEnd(self._tokenizer, self.tokens), request, Budget(_GUESS_ROWS, own_time))
-        pass_price = self.grower.rate(request.budget) * pass_time
-        prices = self.grower.prices(request.budget, request.forced)[:_GUESS_ROWS]
-        row_price = sum(prices) / max(len(prices), 1)
+        prices = self.grower.prices(request.budget, request.forced)
+        price_of_time = self.grower.rate(request.budget) * model.price
+        pass_prices = [price_of_time * own_time(rows) for rows in range(1, WIDTH + 1)]
         frontier = search.frontier()
-        gain = float("inf")
-        while gain > pass_price:
+        while frontier:
             segment = search.plan(frontier)
             search.take(segment, (yield segment))
-            self._spent += pass_time / request.budget.time(1)
-            frontier = [own for own in search.frontier() if own.priority * USUAL_BEST_CHILD > row_price]
-            gain = _OPTION * sum(own.priority * USUAL_BEST_CHILD - row_price for own in frontier)
+            self._spent += model.price * own_time(len(segment.rows)) / request.budget.time(1)
+            frontier = _worth_expanding(search, prices, pass_prices)
         self._search = search
         self._distributions = search.distributions()
 
@@ -169,6 +167,19 @@ class _ModelState(DraftState):
             self._paths[node] = (*self._paths[node.parent], node.token) if node.parent in self._paths else ()
         drafted = (self._distributions.get(self._paths[node], {}) for node in nodes)
         return list(map(_mixed, drafted, copied, guesses))
+
+
+def _worth_expanding(search: Search, prices: Sequence[float], pass_prices: Sequence[float]) -> list[Candidate]:
+    """As many of the likeliest candidates as would better the tree by more than a pass with them costs."""
+    frontier = search.frontier()
+    known = search.probabilities()
+    hoped = [USUAL_BEST_CHILD * candidate.priority for candidate in frontier]
+    now = net_worth(known, prices)
+    gains = [0.0] + [
+        _OPTION * (net_worth(known + hoped[:count], prices) - now) - pass_prices[count - 1]
+        for count in range(1, len(frontier) + 1)
+    ]
+    return frontier[: gains.index(max(gains))]
 
 
 def _mixed(drafted: Distribution, copied: Distribution, guesses: Sequence[Guess]) -> Distribution:

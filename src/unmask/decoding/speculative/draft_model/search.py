@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import numpy as np
 
@@ -18,30 +19,30 @@ from unmask.storage import Floats
 Path = tuple[int, ...]
 
 _TOP = 8
-_WIDTH = 3  # candidates that a pass expands, beside those that are guessed to follow the best
+WIDTH = 3  # candidates that a pass expands, beside those that are guessed to follow the best
 _GUESSED_ROWS = 8
-_SHARPNESS = 1.7  # the large model agrees with a favourite more often than the small one's own doubt suggests
+_SHARPNESS = 1.25  # the large model agrees with a favourite more often than the small one's own doubt suggests
 _DOUBT = 0.5  # the power of the top tokens' total that stays with them
 _NEGLIGIBLE = 0.015
 
 
 @dataclass(eq=False, slots=True)
-class _Candidate:
+class Candidate:
     path: Path  # in the draft model's tokens, from the place of the text's last one
-    parent: "_Candidate | None" = None
+    parent: "Candidate | None" = None
     translated: Path = ()  # what it adds to the settled text, in the large model's tokens
     probability: float = 0.0
     priority: float = 0.0  # the same, knowing the noise that the large model will sample with
     row: int | None = None  # in the draft model's tree, once a pass has been planned for it
     hidden_state: Floats | None = None
-    children: dict[int, "_Candidate"] = field(default_factory=dict)
+    children: dict[int, "Candidate"] = field(default_factory=dict)
 
-    def child(self, token: int) -> "_Candidate":
+    def child(self, token: int) -> "Candidate":
         if token not in self.children:
-            self.children[token] = _Candidate((*self.path, token), self)
+            self.children[token] = Candidate((*self.path, token), self)
         return self.children[token]
 
-    def descendants(self) -> Iterator["_Candidate"]:
+    def descendants(self) -> Iterator["Candidate"]:
         for child in self.children.values():
             yield child
             yield from child.descendants()
@@ -59,21 +60,21 @@ class Search:
         self._start = len(sequence.tokens) - 1
         self._before = TextEnd(sequence.model.tokenizer, sequence.tokens[:-1])
         self._known = self._before.text_of(sequence.tokens[-1:])
-        self._root = _Candidate((), probability=1.0, priority=1.0)
+        self._root = Candidate((), probability=1.0, priority=1.0)
         self._last = self._root.child(sequence.tokens[-1])
-        self._rows: list[_Candidate] = []
-        self._planned: list[_Candidate] = []
+        self._rows: list[Candidate] = []
+        self._planned: list[Candidate] = []
 
-    def frontier(self) -> list[_Candidate]:
+    def frontier(self) -> list[Candidate]:
         """The candidates that the next pass would expand."""
         if not self._rows:
             return [self._last]
-        room = min(_WIDTH, MAX_TREE_ROWS - len(self._rows))
+        room = min(WIDTH, MAX_TREE_ROWS - len(self._rows))
         max_length = min(self._request.max_depth, self._request.budget.rows - 1)
         unexpanded = (own for own in self._root.descendants() if own.row is None and len(own.translated) < max_length)
         return sorted(unexpanded, key=lambda own: -own.priority)[:room]
 
-    def plan(self, frontier: Sequence[_Candidate]) -> Segment:
+    def plan(self, frontier: Sequence[Candidate]) -> Segment:
         sequence = self._sequence
         first_pass = not self._rows
         room = MAX_TREE_ROWS - len(self._rows)
@@ -103,14 +104,13 @@ class Search:
         if behind:  # last, since it moves the draft model's own drafter on
             self._sequence.take_prefill(behind, output)
 
+    def probabilities(self) -> list[float]:
+        """Of the nodes that a tree could have so far."""
+        return [mass for path, mass in self._masses(attrgetter("priority")).items() if path]
+
     def distributions(self) -> dict[Path, Distribution]:
         """For each path in the large model's tokens that the search got past, the next token."""
-        masses = defaultdict[Path, float](float, {(): 1.0})
-        for candidate in self._root.descendants():
-            # What its children do not account for belongs to every prefix of its own translation.
-            left = candidate.probability - sum(child.probability for child in candidate.children.values())
-            for length in range(1, len(candidate.translated) + 1):
-                masses[candidate.translated[:length]] += left
+        masses = self._masses(attrgetter("probability"))
         distributions = defaultdict[Path, Distribution](dict)
         for path, mass in masses.items():
             if path and mass > 1e-6:
@@ -121,7 +121,7 @@ class Search:
         """Once the text has grown along the tree, the draft model's drafter need not wait for the next pass."""
         tokens = self._sequence.tokens
         states = []
-        candidate: _Candidate | None = self._root
+        candidate: Candidate | None = self._root
         if self._sequence.cached < min(self._start, len(tokens) - 2):  # the text was split anew before the root
             return
         for token in tokens[self._start :]:
@@ -132,7 +132,16 @@ class Search:
         if states:
             self._sequence.observe(self._start - 1, np.array(states))
 
-    def _guessed_after(self, candidate: _Candidate) -> list[_Candidate]:
+    def _masses(self, weight: Callable[[Candidate], float]) -> dict[Path, float]:
+        """What a candidate's children do not account for belongs to every prefix of its own translation."""
+        masses = defaultdict[Path, float](float, {(): 1.0})
+        for candidate in self._root.descendants():
+            left = weight(candidate) - sum(map(weight, candidate.children.values()))
+            for length in range(1, len(candidate.translated) + 1):
+                masses[candidate.translated[:length]] += left
+        return masses
+
+    def _guessed_after(self, candidate: Candidate) -> list[Candidate]:
         states: list[Floats] = []
         ancestor = candidate.parent
         while ancestor and ancestor.hidden_state is not None:
@@ -148,7 +157,7 @@ class Search:
             candidates[node] = candidates[node.parent].child(node.token)
         return list(candidates.values())[1:]
 
-    def _judge_guess(self, candidate: _Candidate) -> None:
+    def _judge_guess(self, candidate: Candidate) -> None:
         favoured = []
         while candidate.row is not None and candidate.children:
             candidate = max(candidate.children.values(), key=lambda child: child.probability)
@@ -156,7 +165,7 @@ class Search:
         if favoured:
             self._sequence.judge_guess(favoured)
 
-    def _expand(self, parent: _Candidate, sample: SampledToken) -> None:
+    def _expand(self, parent: Candidate, sample: SampledToken) -> None:
         logprobs = dict(sample.top)
         if sample.scored is not None:
             logprobs[self._last.path[0]] = sample.scored
@@ -188,7 +197,7 @@ class Search:
         translated = self._settled.tokens_of(text[len(self._known) :].rstrip(HALF_A_CHARACTER))
         return None if translated and not self._request.constraint.allows(translated[0]) else translated
 
-    def _noise(self, parent: _Candidate, translated: Path) -> float:
+    def _noise(self, parent: Candidate, translated: Path) -> float:
         if not translated or translated == parent.translated:
             return 1.0
         state = self._request.state
