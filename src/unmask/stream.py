@@ -20,7 +20,7 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
     """Yields text as it settles. Closing it, or dropping it, cancels the request."""
 
     def __init__(self, runtime: Runtime, prepared: Prepared, n: int = 1) -> None:
-        self._runtime = runtime  # the engine lives as long as a stream does
+        self._runtime: Runtime | None = runtime  # the engine lives until the answer has ended
         self._news = _News()
         self._choices = Choices([prepared] * n, self._news.notify)
         self._unread: deque[Chunk] = deque()
@@ -65,6 +65,8 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
         except BaseException:
             self._news.event.set()  # asking again must raise again, not wait
             raise
+        if self._choices.replies:
+            self._runtime = None
         self._unread += (chunk for index, deltas in news.items() for chunk in chunks_of(deltas, index))
 
 

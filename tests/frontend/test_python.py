@@ -90,10 +90,11 @@ def test_a_draft_model_reads_a_chat_in_its_own_template(model_folder, model_copy
 
 def test_closing_frees_the_model(model_folder):
     model = unmask.load(model_folder, threads=1)
-    model.chat("?", **GREEDY)
+    ended = model.stream_chat("?", **GREEDY)
+    reply = ended.reply()
     backend = weakref.ref(model._runtime.backend)
     model.close()
-    assert backend() is None
+    assert (backend(), ended.reply()) == (None, reply)
     with pytest.raises(unmask.UnmaskError, match="has been closed"):
         model.chat("?")
 

@@ -7,6 +7,9 @@ import anthropic
 import pydantic
 import pytest
 
+from unmask.server.protocols.messages.body import MessagesBody
+from unmask.server.protocols.responses.body import ResponsesBody
+
 HELLO = [{"role": "user", "content": "Hello"}]
 ASK = {"model": "claude-sonnet-4-6", "max_tokens": 300, "messages": HELLO, "extra_body": {"temperature": 0}}
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -145,3 +148,15 @@ def test_a_failure_in_the_middle_of_a_stream_is_raised(ask, scripted):
     form = {"type": "json_schema", "schema": {"type": "string", "pattern": "^(?!a)"}}
     with pytest.raises(anthropic.APIStatusError, match="The answer breaks pattern"):
         ask(output_config={"format": form})
+
+
+def test_an_image_keeps_its_place_in_both_protocols():
+    url = "data:image/png;base64,AAAA"
+    block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+    turn = {"role": "user", "content": [{"type": "text", "text": "See"}, block]}
+    item = {
+        "role": "user",
+        "content": [{"type": "input_text", "text": "See"}, {"type": "input_image", "image_url": url}],
+    }
+    for request in (MessagesBody(messages=[turn]).chat(), ResponsesBody(input=[item]).chat([item])):
+        assert [(message.content, message.images) for message in request.messages] == [("See", [(3, url)])]
