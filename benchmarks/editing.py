@@ -5,8 +5,9 @@ import difflib
 import json
 import random
 import statistics
-from collections import Counter
 from pathlib import Path
+
+import httpx
 
 from tests.support import merge_cases
 from tests.support.servers import UNMASK, Server, serving
@@ -21,20 +22,18 @@ REWRITES = {
 
 
 def merges(server: Server) -> dict[str, object]:
-    counts, wrong = Counter[str](), []
-    for case in merge_cases.cases():
+    """Cases that the merger was not tuned on."""
+    names: dict[str, list[str]] = {"right": [], "refused": [], "wrong": []}
+    for case in merge_cases.cases("unseen"):
         parts = {"original_code": case.original, "update_snippet": case.update}
         content = "\n".join(f"<|{tag}|>\n{text}\n<|/{tag}|>" for tag, text in parts.items())
-        reply = server.post("/v1/apply/completions", messages=[{"role": "user", "content": content}])
-        original, expected, merged = (
-            Counter(text.splitlines(keepends=True)) for text in (case.original, case.expected, reply.text)
-        )
-        counts["merges"] += 1
-        counts["equal to the expected file"] += reply.text == case.expected
-        counts["with every untouched line byte for byte"] += original & expected <= merged
-        counts["with a join put to the model"] += "unclear" in reply.body.get("warning", "")
-        wrong += [case.name] * (reply.text != case.expected)
-    return {**counts, "wrong": wrong}
+        try:
+            reply = server.post("/v1/apply/completions", messages=[{"role": "user", "content": content}])
+        except httpx.HTTPStatusError as error:
+            names["refused"].append(f"{case.name}: {error.response.json()['error']['message']}")
+        else:
+            names["right" if reply.text == case.expected else "wrong"].append(case.name)
+    return names | {"right": len(names["right"])}
 
 
 def rewrites(server: Server) -> dict[str, object]:

@@ -171,6 +171,13 @@ def test_an_edit_that_lacks_only_its_closing_fence_counts(runtime, say):
     assert Model(runtime).edit(REGION, "rename xs").text == REGION.replace("xs", "values")
 
 
+def test_a_renaming_deletes_no_line(runtime, say):
+    region = "size = w * h\nprint('a', box.a, a)\nreturn a"
+    say("return w * h\n```")
+    reply = Model(runtime).edit(region, history="-a = w * h\n+size = w * h")
+    assert reply.text == "size = w * h\nprint('a', box.a, size)\nreturn size"
+
+
 def test_an_edit_keeps_the_functions_that_the_model_leaves_out(runtime, say):
     region = "def a():\n    return 1\n\ndef b():\n    return 2\n\ndef c():\n    return 3"
     say("def b():\n    return 20\n```")

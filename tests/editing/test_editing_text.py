@@ -158,7 +158,7 @@ def test_a_jumble_of_tags_is_read_or_refused_by_name():
 def test_diffs_become_words():
     history = "--- a/f.py\n+++ b/f.py\n@@ -1,2 +1,3 @@\n+import os\n \n-def area(r):\n+def disc(r):\n     pass"
     assert described(history) == "I added `import os`. I changed `def area(r):` to `def disc(r):`."
-    assert (renaming(history, "print(area(2))"), renaming(history, "print(areas)")) == ("rename area to disc", "")
+    assert (renaming(history, "print(area(2))"), renaming(history, "print(areas)")) == (("area", "disc"), None)
 
 
 def test_a_region_keeps_its_indentation_its_edges_and_its_newlines():

@@ -1,8 +1,8 @@
-"""Forty merges in eight files, written by a model for this project.
+"""Merges that a model wrote and labelled for this project. The merger was not tuned on those in merges/unseen/.
 
 A file in merges/ holds the original, then its cases. A case opens with `=== title [quirk]`, and each of its lines
-with a sign: space for context, `-` removed, `+` added, `=` context that the update leaves out, and `~` for what is
-in the update alone, such as its markers.
+with a sign: space for context, `-` removed, `+` added, `=` context that the update leaves out, `!` an addition
+that it spells otherwise, and `~` for what is in the update alone, such as its markers.
 """
 
 import json
@@ -26,8 +26,8 @@ def originals() -> dict[str, str]:
     return {name: original for name, original, _ in _files()}
 
 
-def cases() -> list[Case]:
-    return [_case(name, original, text) for name, original, texts in _files() for text in texts]
+def cases(folder: str = "") -> list[Case]:
+    return [_case(name, original, text) for name, original, texts in _files(folder) for text in texts]
 
 
 def faults() -> list[Case]:
@@ -38,8 +38,8 @@ def faults() -> list[Case]:
     ]
 
 
-def _files() -> Iterator[tuple[str, str, list[str]]]:
-    for path in sorted(Path(__file__).with_name("merges").glob("*.txt")):
+def _files(folder: str = "") -> Iterator[tuple[str, str, list[str]]]:
+    for path in sorted(Path(__file__).with_name("merges").joinpath(folder).glob("*.txt")):
         original, *texts = re.split(r"(?m)^=== ", path.read_text("utf-8"))
         yield path.stem, original, texts
 
@@ -52,7 +52,7 @@ def _case(name: str, original: str, text: str) -> Case:
 
     expected = original
     for hunk in re.split(r"(?m)^~.*\n", body):
-        old, new = "\n" + side(hunk, " -="), "\n" + side(hunk, " +=")
+        old, new = "\n" + side(hunk, " -="), "\n" + side(hunk, " +=!")
         if old != new:
             if ("\n" + expected).count(old) != 1:
                 raise ValueError(f"A hunk of {name}: {title} does not fit in exactly one place.")

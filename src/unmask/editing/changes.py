@@ -3,22 +3,34 @@
 import itertools
 import os
 import re
+from typing import NamedTuple
 
 _LATEST = 3
 _PIECE = re.compile(r"\w+|\W")
+_STRING = r"""(?<!f)(?:"[^"\n]*"|'[^'\n]*')"""
 _NAME = re.compile(r"[^\W\d][\w.]*")
 
 
-def renaming(history: str, code: str) -> str:
-    """An instruction, if one name has just been changed to another and the code still has the first."""
+class Renaming(NamedTuple):
+    old: str
+    new: str
+
+    def applied_to(self, code: str) -> str:
+        """Strings stay as they are, and so do attributes of the same name."""
+        name = rf"{_STRING}|(?<![\w.]){re.escape(self.old)}\b"
+        return re.sub(name, lambda found: self.new if found[0] == self.old else found[0], code)
+
+
+def renaming(history: str, code: str) -> Renaming | None:
+    """If one name has just been changed to another and the code still has the first."""
     for old, new in reversed(_changes(history)):
         before, after = _PIECE.findall(old), _PIECE.findall(new)
         start = len(os.path.commonprefix([before, after]))  # noqa: RUF071
         end = len(os.path.commonprefix([before[start:][::-1], after[start:][::-1]]))  # noqa: RUF071
         gone, come = ("".join(side[start : len(side) - end]) for side in (before, after))
         if _NAME.fullmatch(gone) and _NAME.fullmatch(come) and re.search(rf"\b{re.escape(gone)}\b", code):
-            return f"rename {gone} to {come}"
-    return ""
+            return Renaming(gone, come)
+    return None
 
 
 def described(history: str) -> str:

@@ -68,7 +68,10 @@ def _prompt(runtime: Runtime, asked: Edit, region: Region) -> list[int]:
     turns = ["\n".join(shown), "I see. Which part of it should I change?"] if shown else []
 
     code = f"{opening}\n{region.shown}\n{region.fence}"
-    if instruction := asked.instruction.strip() or renaming(asked.history, region.shown):
+    instruction = asked.instruction.strip()
+    if not instruction and (renamed := renaming(asked.history, region.shown)):
+        instruction = f"rename {renamed.old} to {renamed.new}"
+    if instruction:
         task = f"{code}\nRewrite only this code: {instruction}"
     else:
         task = f"{described(asked.history)} Update only this code to match, and finish any unfinished line:\n{code}"

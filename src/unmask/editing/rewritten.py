@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 
+from unmask.editing.changes import renaming
 from unmask.editing.context import newline_of, unix
 from unmask.editing.merging.lines import margin, unclosed
 from unmask.editing.omitted import restored
@@ -66,6 +67,9 @@ class Rewritten:
         code = unix(self._text).partition(f"\n{region.fence}")[0]
         is_complete = self.stopped or (whole and not self._breaks_off(code))
         code = restored(region.shown, code.strip("\n"), self._asked.instruction) if is_complete and code.strip() else ""
+        renamed = None if self._asked.instruction else renaming(self._asked.history, region.shown)
+        if renamed and code and code.count("\n") < region.shown.count("\n"):  # a renaming deletes no line
+            code = renamed.applied_to(region.shown)
         changed = code.strip() not in ("", region.shown.strip()) and not self._strayed(code)
         return (region.replaced_by(code) if changed else region.text).join(self._wrapping)
 

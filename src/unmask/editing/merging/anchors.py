@@ -62,9 +62,11 @@ def match(file: SourceFile, hunk: Hunk, room: range) -> Match:
             refusal = refusals.new_or_context(best.first if wary.old is best.old else best.old)
     apart = [link for link in links if link.old.index < best.first.index or link.first.index > best.old.index]
     rival = max(apart, key=lambda link: link.score, default=None)
-    opens_surely = list(file.with_text(hunk.lines[0].text)[:2]) == [best.first.index]
-    if rival and not opens_surely and (rival.score > best.score - _MARGIN or not best.is_telling):
+    opening = _opening(file, hunk, links)
+    if rival and opening is not best.first and (rival.score > best.score - _MARGIN or not best.is_telling):
         refusal = refusals.two_places(hunk.lines[0], best.first, rival.first)
+    if opening and opening.index > best.old.index:
+        refusal = refusals.two_places(hunk.lines[0], best.first, opening)
 
     anchors = []
     link: _Link | None = best
@@ -72,6 +74,14 @@ def match(file: SourceFile, hunk: Hunk, room: range) -> Match:
         anchors.append(Anchor(link.new, link.old))
         link = link.before
     return Match(anchors[::-1], best.score, refusal)
+
+
+def _opening(file: SourceFile, hunk: Hunk, links: Sequence[_Link]) -> Line | None:
+    """The file's only line that reads like the hunk's first. Hunks open with context, so it says much."""
+    first = hunk.lines[0]
+    if len(file.with_text(first.text)) != 1:
+        return None
+    return next((link.old for link in links if link.new is first and link.old.indent == first.indent), None)
 
 
 def _has_the_closers(file: SourceFile, hunk: Hunk, link: _Link) -> bool:
@@ -95,9 +105,14 @@ def fresh_lines(file: SourceFile, hunk: Hunk) -> set[Line]:
             continue
         if _is_new(file, hunk, line, texts) and not _is_renamed(file, hunk, line, texts):
             preamble = hunk.lines[preamble_start(hunk.lines, line) : line.index]
-            fresh.update(own for own in preamble if len(file.with_text(own.text)) != 1)
+            fresh.update(own for own in preamble if len(file.with_text(own.text)) != 1 or _is_plain_attribute(own))
             fresh.update(hunk.lines[line.index : line.end])
     return fresh
+
+
+def _is_plain_attribute(line: Line) -> bool:
+    """Such as `@Override` or `#[test]`, which any definition may have."""
+    return not line.is_comment and len(line.words) == 1
 
 
 def _is_new(file: SourceFile, hunk: Hunk, line: Line, texts: set[str]) -> bool:

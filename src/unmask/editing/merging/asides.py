@@ -106,8 +106,9 @@ class _Gap:
                 doubts.append(Doubt(comment.text, True, refusal))
             return marker
         if is_inner and not self._rewrites_all() and (is_hinted or len(self._missing) > len(self._code) + 2):
-            doubts.append(Doubt(comment.text, is_hinted, refusal))
-            return marker if is_hinted else None
+            is_marker = is_hinted or self._share_rewritten() < 0.3
+            doubts.append(Doubt(comment.text, is_marker, refusal))
+            return marker if is_marker else None
         if not is_inner and comments.is_terse_hint(words):
             doubts.append(Doubt(comment.text, True, refusal))
             return marker
@@ -124,9 +125,10 @@ class _Gap:
 
     def _rewrites_all(self) -> bool:
         """Whether the gap's new code accounts for what is missing."""
-        if not (self._above and self._below and self._code):
-            return False
-        return self._file.share(words_of(self._missing[:_COMPARED]), words_of(self._code)) >= 0.6
+        return bool(self._above and self._below) and self._share_rewritten() >= 0.6
+
+    def _share_rewritten(self) -> float:
+        return self._file.share(words_of(self._missing[:_COMPARED]), words_of(self._code))
 
     def _revises_only_others(self, run: Sequence[Line]) -> bool:
         """Whether the gap's code is the file's, line for line, but for lines that are missing at the comment."""

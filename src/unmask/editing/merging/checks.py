@@ -30,7 +30,7 @@ def check_spans(file: SourceFile, spans: Sequence[Span], removed: Sequence[range
         _check_context(file, span)
         _check_renaming(file, span)
     if spans:
-        _check_the_edges(file, spans)
+        _check_the_edges(file, spans, removed)
         _check_names(file, spans, replaced)
 
 
@@ -149,16 +149,16 @@ def _check_names(file: SourceFile, spans: Sequence[Span], replaced: Sequence[ran
                 raise refusals.still_used(old, use)
 
 
-def _check_the_edges(file: SourceFile, spans: Sequence[Span]) -> None:
+def _check_the_edges(file: SourceFile, spans: Sequence[Span], removed: Sequence[range]) -> None:
     """The file's start and end stay even without a marker, unless the update's whole point may be to drop them."""
     first = spans[0]
     last = spans[-1]
-    is_idle = all(is_unchanged(file, span) for span in spans)
+    is_idle = not removed and all(is_unchanged(file, span) for span in spans)
     is_whole = first is last and not first.hunk.before and not last.hunk.after and shows_everything(file, first)
     if first.start and not first.hunk.before and (is_idle or (is_whole and last.stop == len(file.lines))):
         raise refusals.kept_or_deleted(file.lines[0], file.lines[first.start - 1])
     if last.stop == len(file.lines) or last.hunk.after:
         return
-    is_elsewhere = len(spans) > 1 and not file.lines[spans[-2].start].outermost().holds(file.lines[last.stop - 1])
+    is_elsewhere = len(spans) > 1 and not file.lines[spans[-2].stop - 1].outermost().holds(file.lines[last.stop - 1])
     if is_idle or (is_whole and not first.start) or (is_elsewhere and is_unchanged(file, last)):
         raise refusals.kept_or_deleted(file.lines[last.stop], file.lines[-1])

@@ -121,8 +121,9 @@ def kinship(file: SourceFile, new: Statement, old: Statement) -> Kinship:
         return _graded(likeness, 0.0, 0.15) if below.defines and _is_doc_comment(head) else _graded(likeness, 0.15, 0.4)
     series = _series(file, twin)
     nearest = max((file.likeness(new_words, words_of(other[:_COMPARED])) for other in series), default=0.0)
+    bodies = zip(new[1:_COMPARED], old[1:_COMPARED], strict=False)
+    same_body = len(new) > 1 and all(one.text == other.text for one, other in bodies)
     if head.defines and twin.defines and head.subject != twin.subject:
-        same_body = len(new) > 1 and all(one.text == other.text for one, other in zip(new[1:], old[1:], strict=False))
         return Kinship.UNCLEAR if same_body or likeness >= max(0.7, nearest + 0.15) else Kinship.DISTINCT
 
     is_only_one = all(other[0].subject != twin.subject for other in series)
@@ -131,6 +132,8 @@ def kinship(file: SourceFile, new: Statement, old: Statement) -> Kinship:
     if head.assigns and twin.assigns and head.subject != twin.subject:
         return _of_two_names(head, twin, series)
 
+    if head.opens and twin.opens and not same_body and file.likeness(head.words, twin.words) < 0.25:
+        return Kinship.DISTINCT  # their bodies share only the usual words, as two error checks do
     if nearest >= likeness - 0.1 and (nearest >= 0.2 or likeness < 0.3):
         return Kinship.DISTINCT
     if nearest < 0.3 and _only_grows_or_recounts(new, old):
@@ -178,7 +181,7 @@ def _only_grows_or_recounts(new: Statement, old: Statement) -> bool:
         _TOKEN.findall(_NUMBER.sub("0", " ".join(line.text for line in side[:_COMPARED]))) for side in (new, old)
     )
     remaining = iter(new_tokens)
-    is_similar = 5 <= len(old_tokens) >= len(new_tokens) / 2 or new_tokens == old_tokens
+    is_similar = 5 <= len(old_tokens) >= len(new_tokens) / 3 or new_tokens == old_tokens
     return is_similar and new[0].keyword == old[0].keyword and all(token in remaining for token in old_tokens)
 
 

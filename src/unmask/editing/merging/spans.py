@@ -256,6 +256,9 @@ class _Forwards:
         if closer.opens and not (twin and twin.opens):  # one more clause, such as an `else`
             self._refuse_to_skip(closer, stop)
             return self._past_deeper_news(closer)
+        had_no_braces = opener is not None and not self._file.lines[opener.end - 1].closes
+        if twin is None and had_no_braces and stop == span.stop:
+            return closer.index + 1
         if twin is None:
             raise refusals.no_place(closer)
         if twin.opens and closer.text != twin.text:
