@@ -90,12 +90,14 @@ class Model:
     ) -> Reply:
         """Rewrites a region of a file as instructed, or else as the diffs in `history` suggest."""
         parts = {"region": region, "instruction": instruction, "before": before, "after": after, "history": history}
-        asked, own = parse(editing.Edit, parts), parse(Settings, settings)
+        asked = parse(editing.Edit, parts)
+        own = parse(Settings, settings)
         return Stream(self._runtime, editing.edit(self._runtime, asked, own), own.n).reply()
 
     def apply(self, original: str, update: str, **settings: Any) -> Reply:
         """Merges an update, in which `// ... existing code ...` stands for what is unchanged, into a file's text."""
-        asked, own = parse(editing.Update, {"original": original, "update": update}), parse(Settings, settings)
+        asked = parse(editing.Update, {"original": original, "update": update})
+        own = parse(Settings, settings)
         return Stream(self._runtime, editing.apply(self._runtime, asked, own), own.n).reply()
 
     def fill(self, text: str | Sequence[str | Mapping[str, int]], **settings: Any) -> Reply:

@@ -89,7 +89,8 @@ def with_huge_pages(mapping: mmap.mmap) -> mmap.mmap:
 
 def discard(memory: mmap.mmap, start: int, size: int) -> None:
     """Lets the system take back the whole pages within a range of reserved memory."""
-    first, end = -(-start // mmap.PAGESIZE), (start + size) // mmap.PAGESIZE
+    first = -(-start // mmap.PAGESIZE)
+    end = (start + size) // mmap.PAGESIZE
     if end > first and hasattr(mmap, "MADV_DONTNEED"):
         with contextlib.suppress(OSError):
             memory.madvise(mmap.MADV_DONTNEED, first * mmap.PAGESIZE, (end - first) * mmap.PAGESIZE)

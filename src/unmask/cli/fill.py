@@ -8,6 +8,7 @@ from unmask.cli import options
 from unmask.cli.terminal.piped import piped_text
 from unmask.frontend.blanks import Fill
 from unmask.model import Model
+from unmask.progress import say
 from unmask.request import parse
 
 
@@ -40,7 +41,7 @@ def fill(
     asked |= {"text": text or piped_text(), "diffusion": {"block_length": block_length, "threshold": threshold}}
     parse(Fill, asked)  # before a model is downloaded
     runtime = options.open_runtime(command)
-    options.say(*runtime.describe())
+    say(*runtime.describe())
     filled = Model(runtime).fill(**asked).text
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

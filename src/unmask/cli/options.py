@@ -7,7 +7,6 @@ from typer import Context, Option
 from unmask.backends.choose import BackendName, WeightType
 from unmask.decoding.choose import Decoding
 from unmask.frontend.runtime import Options, Runtime
-from unmask.progress import say as say
 from unmask.request import Fields, parse
 
 ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]

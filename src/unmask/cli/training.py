@@ -12,6 +12,7 @@ from unmask.backends.choose import require_torch
 from unmask.cli import options
 from unmask.errors import UnmaskError
 from unmask.loading.converted import open_checkpoint
+from unmask.progress import say
 from unmask.training.prompts import read_conversations, read_prompts
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Session:
             }
         self.runtime = options.open_runtime(command, **own)
         if team.leads:
-            options.say(self.runtime.describe()[0] + f", in each of {team.size} processes" * (team.size > 1))
+            say(self.runtime.describe()[0] + f", in each of {team.size} processes" * (team.size > 1))
 
     def run(self, objective: "Objective", out: Path, earlier: Path | None) -> dict[str, Any] | None:
         """`earlier` is the file that the run starts from, which it may replace. Only one process gets the record."""

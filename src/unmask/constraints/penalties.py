@@ -32,7 +32,8 @@ class _Penalised(Constraint):
     def after(self, token: int) -> Constraint:
         if (inner := self.inner.after(token)).finished:
             return FINISHED
-        penalties, repeated = self.penalties, self.repeated
+        penalties = self.penalties
+        repeated = self.repeated
         if self.settings.presence_penalty or self.settings.frequency_penalty:
             penalty = penalties.get(token, -self.settings.presence_penalty) - self.settings.frequency_penalty
             penalties = {**penalties, token: penalty}
@@ -44,7 +45,8 @@ class _Penalised(Constraint):
         return self.inner.forced()
 
     def apply(self, wanted: LogitsRequest) -> LogitsRequest:
-        wanted, bias = self.inner.apply(wanted), dict(self.penalties)
+        wanted = self.inner.apply(wanted)
+        bias = dict(self.penalties)
         for token, extra in (*self.settings.logit_bias.items(), *(wanted.bias or {}).items()):
             bias[token] = bias.get(token, 0) + extra
         return wanted._replace(bias=bias, repeated=self.repeated or ())

@@ -40,7 +40,8 @@ def reasoning_for(tokenizer: Tokenizer, prompt: Sequence[int], effort: Effort | 
     """The model's own way of thinking if it has one, else a scratchpad if effort is asked for."""
     for opening, closing, gap in _MARKERS:
         if opening in tokenizer.added and closing in tokenizer.added:
-            opener, closer = tokenizer.added[opening], tokenizer.added[closing]
+            opener = tokenizer.added[opening]
+            closer = tokenizer.added[closing]
             last = next((token for token in reversed(prompt[-4:]) if token in (opener, closer)), None)
             own = Reasoning(_THINKING_TOKENS[effort], [closer], [closer, *tokenizer.encode_text(gap)])
             if last == opener:

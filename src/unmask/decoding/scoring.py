@@ -58,7 +58,8 @@ class ScoringDecoder(Decoder):
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         fork = self._forks[self._at]
-        start, root = self.cached + self._own, len(fork.prompt) - 1
+        start = self.cached + self._own
+        root = len(fork.prompt) - 1
         rows = causal_rows(fork.prompt[start : min(root, start + budget.rows)], start)
         self._planned = self._next_endings(budget.rows - len(rows)) if start + len(rows) == root else ()
         return _with_tree(pages, rows, fork.prompt, self._planned) if self._planned else Segment(pages, rows, [])
@@ -104,11 +105,13 @@ def _with_tree(
     parents = [-1]
     wanted = []
     for first, *rest in endings:
-        parent, token = 0, first
+        parent = 0
+        token = first
         for following in rest:
             wanted.append(LogitsRequest(len(rows) + parent, score=token))
             tokens.append(token)
             parents.append(parent)
-            parent, token = len(tokens) - 1, following
+            parent = len(tokens) - 1
+            token = following
         wanted.append(LogitsRequest(len(rows) + parent, score=token))
     return Segment(pages, rows + tree_rows(tokens, parents, len(prompt) - 1), wanted)

@@ -24,7 +24,8 @@ class Renaming(NamedTuple):
 def renaming(history: str, code: str) -> Renaming | None:
     """If one name has just been changed to another and the code still has the first."""
     for old, new in reversed(_changes(history)):
-        before, after = _PIECE.findall(old), _PIECE.findall(new)
+        before = _PIECE.findall(old)
+        after = _PIECE.findall(new)
         start = len(os.path.commonprefix([before, after]))  # noqa: RUF071
         end = len(os.path.commonprefix([before[start:][::-1], after[start:][::-1]]))  # noqa: RUF071
         gone, come = ("".join(side[start : len(side) - end]) for side in (before, after))

@@ -12,8 +12,10 @@ _LONGEST_USUAL_TOKEN = 16
 
 def nearest(runtime: Runtime, before: str, after: str, room: int) -> tuple[str, str]:
     """The end of `before` and the start of `after` that take `room` tokens together, in whole lines if possible."""
-    tokenizer, reach = runtime.tokenizer, max(room, 1) * _LONGEST_USUAL_TOKEN
-    behind, ahead = tokenizer.encode_text(before[-reach:]), tokenizer.encode_text(after[:reach])
+    tokenizer = runtime.tokenizer
+    reach = max(room, 1) * _LONGEST_USUAL_TOKEN
+    behind = tokenizer.encode_text(before[-reach:])
+    ahead = tokenizer.encode_text(after[:reach])
     if len(behind) + len(ahead) <= room and max(len(before), len(after)) <= reach:
         return before, after
     room = max(0, room - _SLACK)

@@ -37,7 +37,8 @@ def fim(runtime: Runtime, prompt: str, suffix: str, settings: Settings) -> Prepa
     if settings.echo:
         raise RequestError("echo cannot be used to fill a gap; leave it out.", "echo")
     prefix, suffix = sides_of(prompt, suffix)
-    settings, newline = defaults.with_defaults(settings, defaults.FIM), newline_of(prefix + suffix)
+    settings = defaults.with_defaults(settings, defaults.FIM)
+    newline = newline_of(prefix + suffix)
     whole = unix(prefix.removeprefix("\ufeff")), unix(suffix)
     room = _room(runtime, settings)
     prefix, suffix = nearest(runtime, *whole, room)
@@ -77,17 +78,20 @@ def _left_to_right(
     newline: str,
     warnings: Sequence[str],
 ) -> Prepared:
-    tokenizer, free = runtime.tokenizer, format_of(settings) is None and not settings.ignore_eos
+    tokenizer = runtime.tokenizer
+    free = format_of(settings) is None and not settings.ignore_eos
     markers = next((own for own in FAMILIES if None not in _ids(tokenizer, own.spellings)), None)
     if markers:
         prompt = _marked(runtime, markers, files, prefix, suffix)
     else:
         prompt = _unmarked(runtime, _as_text(files) + prefix, suffix)
-    rules, stump = None, ""
+    rules = None
+    stump = ""
     if free and not markers and (count := _open_end(tokenizer, prompt, prefix)):
         prompt, stump = prompt[:-count], _text_of_last(tokenizer, prompt, count)
         rules = OutputRules(Grammar(runtime.vocabulary, f"start: TEXT\nTEXT: {literal(stump)} /(?s:.*)/", "prompt"))
-    stops, ends = [unix(stop) for stop in settings.stop if stop], [END_OF_TEXT, *(markers.ends if markers else ())]
+    stops = [unix(stop) for stop in settings.stop if stop]
+    ends = [END_OF_TEXT, *(markers.ends if markers else ())]
     request = GenerationRequest(
         runtime.encode_prompt(prompt),
         settings.model_copy(update={"stop": []}) if free else settings,

@@ -26,7 +26,10 @@ class Rejoin:
 
         An `untrained` model never learnt to fill gaps. It writes in a fence, and soon strays from the suffix.
         """
-        self._stops, self._newline, self._repeated, self._untrained = stops, newline, repeated, untrained
+        self._stops = stops
+        self._newline = newline
+        self._repeated = repeated
+        self._untrained = untrained
         self._fenced = untrained and prefix.count("```") % 2 == 0
         self._indent: int | None = None  # of the middle's first line
         self._line_so_far = prefix.rpartition("\n")[2]
@@ -41,12 +44,14 @@ class Rejoin:
         self._deeper = self.stopped = False
 
     def add(self, text: str) -> str:
-        fresh, self._repeated = text[self._repeated :], max(0, self._repeated - len(text))
+        fresh = text[self._repeated :]
+        self._repeated = max(0, self._repeated - len(text))
         for character in "" if self.stopped else fresh:
             self._text += character
             if stop := self._stop_at_the_end():
                 self._text = self._text.removesuffix(stop)
-                end, ends_line = self._end_in_last_line(whole=True), stop[0] == "\n" and "\n" not in self._stops
+                end = self._end_in_last_line(whole=True)
+                ends_line = stop[0] == "\n" and "\n" not in self._stops
                 return self._close(len(self._text) if end is None else end, whole=ends_line)
             if character == "\n" and (end := self._end_in_last_line(whole=True)) is not None:
                 return self._close(end, whole=True)
@@ -68,8 +73,10 @@ class Rejoin:
         return max(stops, key=len, default="")
 
     def _end_in_last_line(self, whole: bool) -> int | None:
-        start, line = self._judged, self._text[self._judged :].rstrip()
-        depth, self._judged = self._depth, len(self._text)
+        start = self._judged
+        line = self._text[self._judged :].rstrip()
+        depth = self._depth
+        self._judged = len(self._text)
         self._depth += unclosed(line)
         if self._fenced and line.lstrip().startswith("```"):
             return start
@@ -102,7 +109,8 @@ class Rejoin:
         """Where the model has got to what follows the gap on its own line."""
         if not self._inline:
             return len(line) - len(self._rest) if line.endswith(self._rest) else None
-        rest, balanced = self._rest, []
+        rest = self._rest
+        balanced = []
         for at, character in enumerate(line):
             if depth <= 0:
                 balanced.append(at)
@@ -129,16 +137,19 @@ class Rejoin:
 
     def _close(self, end: int, whole: bool) -> str:
         """Ends the middle with just the white space that the suffix does not bring."""
-        middle, at_line_start = self._text[:end], end == len(self._text) or self._text[:end].endswith("\n")
+        middle = self._text[:end]
+        at_line_start = end == len(self._text) or self._text[:end].endswith("\n")
         if "\n" in self._space:
             middle = middle.rstrip()
         elif self._rest and not self._inline and at_line_start and whole:
             middle = middle.rstrip() and f"{middle.rstrip()}\n{self._line_so_far}"
         elif self._space:
             middle = middle.rstrip(" \t")
-        self._text, self.stopped = middle, True
+        self._text = middle
+        self.stopped = True
         return self._send(len(middle))
 
     def _send(self, end: int) -> str:
-        text, self._sent = self._text[self._sent : end], max(self._sent, end)
+        text = self._text[self._sent : end]
+        self._sent = max(self._sent, end)
         return text.replace("\n", self._newline)

@@ -22,11 +22,9 @@ class Region:
         self._newline = newline_of(ended if "\n" in ended else around)
         rows = text.split("\n")
         filled = [index for index, row in enumerate(rows) if row.strip()] or [len(rows)]
-        self._above, self._rows, self._below = (
-            rows[: filled[0]],
-            rows[filled[0] : filled[-1] + 1],
-            rows[filled[-1] + 1 :],
-        )
+        self._above = rows[: filled[0]]
+        self._rows = rows[filled[0] : filled[-1] + 1]
+        self._below = rows[filled[-1] + 1 :]
         self._margin = os.path.commonprefix([margin(row) for row in self._rows if row.strip()])  # noqa: RUF071
         self.shown = "\n".join(map(self._flush, self._rows))
         self.fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"(?m)^[ \t]*(`{3,})", unix(text)))])
@@ -53,7 +51,9 @@ class Rewritten:
     """Holds the text until it is complete. Short of that nothing changes: part of a region would delete the rest."""
 
     def __init__(self, region: Region, asked: Edit, wrapping: tuple[str, str]) -> None:
-        self._region, self._asked, self._wrapping = region, asked, wrapping
+        self._region = region
+        self._asked = asked
+        self._wrapping = wrapping
         self._text = "\n"
         self.stopped = False
 

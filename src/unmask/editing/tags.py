@@ -47,7 +47,8 @@ def edit_of(messages: Sequence[Message], instruction: str) -> Edit:
         elsewhere = elsewhere[: other.start] + " " * (other.stop - other.start) + elsewhere[other.stop :]
     path, code = _headed(file.text if file else "", "current_file_path:")
     if region := _section(code, "code_to_edit"):
-        before, after = code[: region.start], code[region.stop :]
+        before = code[: region.start]
+        after = code[region.stop :]
     elif region := _section(elsewhere, "code_to_edit") or _section(text, "code_to_edit"):
         before, found, after = code.partition(region.text.replace(CURSOR, "", 1) or CURSOR)
         after = after.removeprefix("\r").removeprefix("\n") if found else ""

@@ -173,5 +173,6 @@ class Architecture:
         return shapes | {f"{name}.bias": shapes[f"{name}.weight"][:1] for name in sorted(self.biased)}
 
     def _mlp_shapes(self, prefix: str, width: int) -> Shapes:
-        inward, outward = (width, self.hidden), (self.hidden, width)
+        inward = (width, self.hidden)
+        outward = (self.hidden, width)
         return {f"{prefix}gate.weight": inward, f"{prefix}up.weight": inward, f"{prefix}down.weight": outward}

@@ -28,7 +28,10 @@ class Frames:
         self._fresh = self._over = False
 
     def drafted(self, draft: Sequence[Place], passes: int) -> None:
-        self._draft, self._draft_at, self._passes, self._fresh = draft, len(self._settled), passes, True
+        self._draft = draft
+        self._draft_at = len(self._settled)
+        self._passes = passes
+        self._fresh = True
         for at, place in enumerate(draft, self._draft_at):
             if place.token is None:
                 continue
@@ -38,10 +41,12 @@ class Frames:
                 continue
             before, _ = self._committed.setdefault(at, (place.token, passes))
             if before != place.token:  # revised
-                self._guesses[at], self._committed[at] = before, (place.token, passes)
+                self._guesses[at] = before
+                self._committed[at] = (place.token, passes)
 
     def settled(self, text: str, token: int | None, confidence: float | None, passes: int) -> None:
-        at, self._passes = len(self._settled), passes
+        at = len(self._settled)
+        self._passes = passes
         self._settled.append(self._fixed(at, text, token, confidence))
         self._guesses.pop(at, None)
         self._committed.pop(at, None)
@@ -50,7 +55,10 @@ class Frames:
         """The present frame, unless it has been taken. `transcript` holds the settled tokens."""
         if self._over or not (self._fresh or last):
             return None
-        first, self._sent, self._fresh, self._over = self._sent, len(self._settled), False, last
+        first = self._sent
+        self._sent = len(self._settled)
+        self._fresh = False
+        self._over = last
         settled = self._settled[first:]
         self._text += "".join(token.text for token in settled)
         draft = [] if last or self._draft_at != self._sent else self._shown(transcript.fork())

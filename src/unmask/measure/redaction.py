@@ -56,7 +56,8 @@ def _names_a_secret(name: str) -> bool:
 
 def _hidden(value: Any, shown: Any) -> Iterator[str]:
     if isinstance(value, dict):
-        value, shown = list(value.values()), list(shown.values())
+        value = list(value.values())
+        shown = list(shown.values())
     if isinstance(value, list):
         for own, own_shown in zip(value, shown, strict=True):
             yield from _hidden(own, own_shown)

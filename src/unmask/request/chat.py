@@ -87,7 +87,8 @@ class ChatRequest(Settings):
             case {"enable_thinking": bool(enabled)}:
                 name = "enable_thinking"
             case {"thinking": {"type": str(kind)}}:
-                name, enabled = "thinking", kind != "disabled"
+                name = "thinking"
+                enabled = kind != "disabled"
             case _:
                 return data
         rest = {key: value for key, value in data.items() if key != name}

@@ -12,9 +12,11 @@ def scan(nesting: str, text: str) -> tuple[str, int | None]:
     """
     escaped = -1
     if nesting.endswith("\\") and text:
-        nesting, escaped = nesting[:-1], 0
+        nesting = nesting[:-1]
+        escaped = 0
     for found in _SIGNIFICANT.finditer(text):
-        at, character = found.start(), found[0]
+        at = found.start()
+        character = found[0]
         if at == escaped:
             continue
         if nesting.endswith(character):

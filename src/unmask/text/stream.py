@@ -28,7 +28,8 @@ class Detokeniser:
         return text
 
     def finish(self) -> str:
-        text, self._held = self._held_text() if self._held else "", []
+        text = self._held_text() if self._held else ""
+        self._held = []
         return text
 
     def _held_text(self) -> str:

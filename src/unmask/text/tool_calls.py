@@ -81,14 +81,16 @@ class CallParser:
         triggers = self._form.triggers or (self._form.trigger,)
         if found := [text.find(trigger) for trigger in triggers if trigger in text]:
             at = min(found)
-            self._held, self._lead = text[at:], self._form.opening
+            self._held = text[at:]
+            self._lead = self._form.opening
             return self._unmarked(text[:at].rstrip())
         prose = text[: min(start_of_partial(text, trigger) for trigger in triggers)].rstrip()
         self._held = text[len(prose) :]
         return self._unmarked(prose)
 
     def _take_name(self) -> CallPiece | None:
-        start, between = len(self._lead or ""), self._form.between
+        start = len(self._lead or "")
+        between = self._form.between
         if (end := self._held.find(between + ("" if self._form.keyed else "{"), start + 1)) < 0:
             return None
         spelt = self._held[start:end]
@@ -101,19 +103,22 @@ class CallParser:
         if not (text := self._take_keyed(self._form.keyed) if self._form.keyed else self._take_json()):
             return None
         if not self._nesting:
-            self._name, self._lead = None, self._form.separator
+            self._name = None
+            self._lead = self._form.separator
         return CallPiece(self._index, "", "", text)
 
     def _take_json(self) -> str:
         self._nesting, end = scan(self._nesting, self._held)
-        text, self._held = self._held[:end], self._held[end:] if end else ""
+        text = self._held[:end]
+        self._held = self._held[end:] if end else ""
         return text
 
     def _take_keyed(self, keyed: Keyed) -> str:
         """The next whole argument, or the end of them."""
         first = not self._nesting
         if self._held.startswith(keyed.end):
-            self._held, self._nesting = self._held.removeprefix(keyed.end), ""
+            self._held = self._held.removeprefix(keyed.end)
+            self._nesting = ""
             return "{}" if first else "}"
         text = self._held.removeprefix(keyed.joiner).removeprefix(keyed.before_key)
         key, _, text = text.partition(keyed.after_key)
@@ -126,7 +131,8 @@ class CallParser:
             rest = text[len(spelt + keyed.after_value) :]
         if not spelt:
             return ""
-        self._held, self._nesting = rest, "}"
+        self._held = rest
+        self._nesting = "}"
         return f"{'{' if first else ', '}{json.dumps(key)}: {spelt}"
 
     def _unmarked(self, text: str) -> str:

@@ -62,7 +62,8 @@ class LocalSource:
 
 
 def open_source(command: Context) -> AnswerSource:
-    settings, params = options.given(command, Settings), command.params
+    settings = options.given(command, Settings)
+    params = command.params
     parse(Settings, settings)  # before a model is downloaded
     if params["url"] is None:
         runtime = options.open_runtime(command)

@@ -85,7 +85,8 @@ class View:
                         screen.refresh()
         finally:
             self._print_thought(len(self._thought))
-            self._final, self._open = self.text, ()
+            self._final = self.text
+            self._open = ()
             self._print(len(self._final))
             if self._final and not self._live:
                 print(flush=True)
@@ -103,7 +104,8 @@ class View:
             self._final += news
         else:
             self._final += "".join(token.text for token in self._open[: news.first - self._first])
-            self._first, self._open = news.first, news.tokens
+            self._first = news.first
+            self._open = news.tokens
 
     def _print_thought(self, end: int) -> None:
         """Reasoning is no part of the answer, so in a pipe it goes to standard error."""
@@ -115,7 +117,8 @@ class View:
             remark(lines.removesuffix("\n"), _THOUGHT_STYLE)
 
     def _print(self, end: int) -> None:
-        piece, self._printed = self._final[self._printed : end], max(end, self._printed)
+        piece = self._final[self._printed : end]
+        self._printed = max(end, self._printed)
         if not self._live:
             print(harmless(piece) if sys.stdout.isatty() else piece, end="", flush=True)
         elif piece:

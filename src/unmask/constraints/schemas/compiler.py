@@ -18,7 +18,8 @@ from unmask.request import Json
 _MAX_DEPTH = 64  # of values within values, which llguidance compiles on its stack. Deeper ones are only validated
 _MAX_COUNTED_ITEMS = 1 << 16
 _MAX_COMPARED = 32  # the branches of a oneOf that are compared pair by pair
-_COMMA, _COLON = literal(", "), literal(": ")
+_COMMA = literal(", ")
+_COLON = literal(": ")
 
 _ONLY_VALIDATED = {"not", "then", "else", "contains", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 _ABOUT_SCALARS = {"type", "const", "enum", "minLength", "maxLength", "pattern", "format", "multipleOf"}
@@ -100,7 +101,8 @@ class SchemaCompiler:
 
     def members(self, branch: Branch, listed: Sequence[Member], repeatable: Sequence[str] = ()) -> Members | None:
         """`listed` holds the properties that can have a value."""
-        least, most = branch.least("minProperties"), branch.most("maxProperties")
+        least = branch.least("minProperties")
+        most = branch.most("maxProperties")
         required = sum(member.required for member in listed)
         if required < len(branch.required) or (most is not None and max(least, required) > most):
             return None
@@ -148,7 +150,8 @@ class SchemaCompiler:
         return values
 
     def _array(self, branch: Branch) -> str | None:
-        least, most = branch.least("minItems"), branch.most("maxItems")
+        least = branch.least("minItems")
+        most = branch.most("maxItems")
         length = max((len(part.get("prefixItems", ())) for part in branch.parts), default=0)
         *first, rest = [self.value(_for_item(branch, index)) for index in range(length + 1)]
         if None in (*first, rest):

@@ -49,7 +49,8 @@ class Members:
         if len(self.listed) == len(self._required) and not free:
             return rules.rule(f" {separator} ".join(member.written for member in self._required) + f" {end}")
 
-        member, rest = rules.new_name(), rules.new_name()
+        member = rules.new_name()
+        rest = rules.new_name()
         room = self._room()
         ways = [
             f"{own.written} {rest}::incr({self._counter}) %if eq({self._counter}, {index})"

@@ -36,7 +36,8 @@ class Scalars:
         return self._rules.terminal(rf'"\"" {self._rules.terminal(_CHARACTER)}{count} "\""')
 
     def string(self, branch: Branch) -> str | None:
-        least, most = branch.least("minLength"), branch.most("maxLength")
+        least = branch.least("minLength")
+        most = branch.most("maxLength")
         if most is not None and least > most:
             return None
         if most is not None and most > _MAX_LENGTH:  # no answer is that long

@@ -69,7 +69,8 @@ async def _inspect_all(chromium: str, pages: Sequence[str], gesture: Gesture) ->
 async def _inspect(browser: Browser, html: str, gesture: Gesture) -> list[str]:
     try:
         async with asyncio.timeout(LIMIT_S):
-            alone, handled = await _visit(browser, html, None), await _visit(browser, html, gesture)
+            alone = await _visit(browser, html, None)
+            handled = await _visit(browser, html, gesture)
     except (TimeoutError, Error):
         return ["it hangs, crashes or leaves the page"]
     finally:

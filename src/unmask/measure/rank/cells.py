@@ -88,7 +88,8 @@ def date(cell: str, orders: set[str]) -> str:
     text = _day_only(cell)
     with contextlib.suppress(ValueError):
         if found := _DAY_AND_MONTH.fullmatch(text):
-            first, second = int(found[1]), int(found[3])
+            first = int(found[1])
+            second = int(found[3])
             year = int(found[4]) + 2000 * (len(found[4]) == 2)
             order = day_orders([cell]) or ({"day"} if found[2] == "." or first == second else orders)
             if len(order) == 1:
@@ -122,7 +123,8 @@ def _amount(cell: str, marks: set[str], unit: str) -> tuple[Amount, str]:
     mark = _evident_mark(digits)
     if _MAY_BE_THOUSANDS.fullmatch(digits):
         if len(marks) != 1:
-            whole, part = digits[:-4], digits[-3:]
+            whole = digits[:-4]
+            part = digits[-3:]
             raise CellError(f"may mean {whole}{part} or {whole}.{part}0; write one of those")
         (mark,) = marks
     whole, _, part = digits.partition(mark) if mark else (digits, "", "")

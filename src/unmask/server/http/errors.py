@@ -35,13 +35,19 @@ _ROUTING = {404: "There is no such route; see /v1/chat/completions.", 405: "This
 
 def describe(error: Exception, path: str) -> tuple[int, Json]:
     """The status and the body, as the protocol of the route at `path` has them."""
-    message, param, code = str(error), None, None
+    message = str(error)
+    param = None
+    code = None
     if isinstance(error, RequestError):
-        status, param, code = _STATUS_OF_CODE.get(error.code or "", 400), error.param, error.code
+        status = _STATUS_OF_CODE.get(error.code or "", 400)
+        param = error.param
+        code = error.code
     elif isinstance(error, HTTPException):
-        status, message = error.status_code, _ROUTING.get(error.status_code, error.detail)
+        status = error.status_code
+        message = _ROUTING.get(error.status_code, error.detail)
     else:
-        status, code = 503 if isinstance(error, UnavailableError) else 500, "server_error"
+        status = 503 if isinstance(error, UnavailableError) else 500
+        code = "server_error"
         if not isinstance(error, UnmaskError):
             logger.error("A request failed", exc_info=error)
             message = "The request failed inside the server; its log has the cause."

@@ -52,7 +52,8 @@ class Examples:
     def batch(self, number: int, blocks: int) -> Batch:
         """No block comes twice until all have come: text is dear, and random draws would miss much of it."""
         chosen: list[tuple[int, Sequence[int]]] = []
-        at, end = number * blocks, (number + 1) * blocks
+        at = number * blocks
+        end = (number + 1) * blocks
         while at < end:
             place = at % self._visit_ends[-1]
             visit = bisect.bisect(self._visit_ends, place)

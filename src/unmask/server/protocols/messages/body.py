@@ -14,7 +14,7 @@ from unmask.server.protocols.blocks import BlockBody
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 
 
-class Turn(Fields):
+class InputMessage(Fields):
     role: Literal["user", "assistant", "system"]
     content: Text | Annotated[list[Json], Field(fail_fast=True)]
 
@@ -59,7 +59,7 @@ class OutputConfig(Fields):
 
 
 class MessagesBody(BlockBody):
-    messages: list[Turn] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
+    messages: list[InputMessage] = Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)
     system: Text = ""
     max_tokens: int | None = Field(default=None, ge=1)
     stop_sequences: list[Annotated[Text, Field(max_length=256)]] = Field(default=[], max_length=64, fail_fast=True)
@@ -110,7 +110,7 @@ class MessagesBody(BlockBody):
         }
 
 
-def _messages_in(turn: Turn) -> Iterator[Json]:
+def _messages_in(turn: InputMessage) -> Iterator[Json]:
     """Each result of a tool is a message of its own, before the rest of the turn."""
     if isinstance(turn.content, str):
         yield {"role": turn.role, "content": turn.content}
