@@ -14,6 +14,10 @@ _STOCK = re.compile(
     rf"(?:(?:\w+ )?(?:code|logic|content|implementation|body|imports|methods|functions)\b.*|.*{_DOTS}\W*))",
     re.IGNORECASE,
 )
+_POINTS_ELSEWHERE = re.compile(
+    rf"{_DOTS}|\b(?:here|above|below|follows?|code|file|class|body|logic|implementation|functions?|methods?)\W*$",
+    re.IGNORECASE,
+)
 _SAYS_KEPT = re.compile(
     r"\b(?:un(?:changed|touched|modified)|omitted|elided|snip\w*|brevity|not shown|same as"
     r"|as (?:before|above|is|it was|they were|they are)|as-is"
@@ -77,6 +81,11 @@ def is_dots(text: str) -> bool:
 def is_marker_wording(words: str) -> bool:
     """Nobody writes these words to explain code."""
     return bool(_OPENS_WITH_DOTS.match(words) or _STOCK.fullmatch(words))
+
+
+def may_explain(words: str) -> bool:
+    """A sentence that only opens as markers do, such as "The rest of a long stay is cheaper"."""
+    return len(words.split()) > 4 and not _POINTS_ELSEWHERE.search(words) and not says_kept(words)
 
 
 def says_kept(words: str) -> bool:

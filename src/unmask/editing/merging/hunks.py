@@ -163,7 +163,8 @@ def _markers(rows: Sequence[str], file: SourceFile) -> Iterator[tuple[int, Marke
             continue
         below = rows[number + 1] if number + 1 < len(rows) else ""
         stands_alone = not below.strip() or width(below) < width(row)
-        if comments.is_marker_wording(words) or (comments.says_kept(words) and stands_alone and len(words.split()) < 9):
+        is_stock = comments.is_marker_wording(words) and (stands_alone or not comments.may_explain(words))
+        if is_stock or (comments.says_kept(words) and stands_alone and len(words.split()) < 9):
             yield number, Marker(width(row), words if comments.says_removed(words) else None)
 
 

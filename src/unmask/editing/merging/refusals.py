@@ -83,9 +83,7 @@ def broken(quality: str, row: int, merged: Sequence[str]) -> UnclearUpdateError:
     row = max(0, min(row, len(merged) - 1))
     text = _cut(merged[row].strip()) if merged else "nothing"
     problem = f"the file would no longer be {quality}, from its new line {row + 1} ({text})"
-    return UnclearUpdateError(
-        problem, "Check the update's syntax, and add an unchanged line before and after each change."
-    )
+    return UnclearUpdateError(problem, "Check the update's syntax. Add an unchanged line before and after each change.")
 
 
 def quoted(line: Line) -> str:
