@@ -43,6 +43,14 @@ def _words(file: SourceFile, line: Line) -> str | None:
     return None if file.with_text(line.text) else comments.wording(line.text)
 
 
+def _end_of_closed_block(above: Anchor, news: Sequence[Line]) -> int | None:
+    """If the hunk ends by closing a block that holds its last anchor, the index of that block's closer in the file."""
+    if not news or not news[-1].is_bare:
+        return None
+    blocks = zip(above.new.ancestors(), above.old.ancestors(), strict=False)
+    return next((old.end - 1 for new, old in blocks if new is news[-1].parent), None)
+
+
 class _Gap:
     """What a hunk and the file have between two anchors, or between an anchor and the hunk's edge."""
 
@@ -53,10 +61,11 @@ class _Gap:
         self._below = below
         self._news = hunk.lines[above.new.index + 1 if above else 0 : below.new.index if below else None]
         start = above.old.index + 1 if above else 0
-        stop = below.old.index if below else len(file.lines)
-        self._olds = file.lines[
-            max(start, stop - _COMPARED) if not above else start : stop if below else start + _COMPARED
-        ]
+        stop = below.old.index if below else _end_of_closed_block(above, self._news) if above else None
+        self._is_inner = above is not None and stop is not None  # the file's lines in it are all meant by it
+        if stop is None:
+            stop = start + _COMPARED
+        self._olds = file.lines[start if above else max(0, stop - _COMPARED) : stop]
         self._code = [line for line in self._news[:_COMPARED] if not line.is_comment and not line.is_bare]
         self._missing = [line for line in self._olds if not line.is_comment and not line.is_bare]
 
@@ -79,7 +88,7 @@ class _Gap:
         under = lines[run[-1].index + 1] if run[-1].index + 1 < len(lines) else None
         stands_alone = under is None or under.closes or under.indent < comment.indent or under.row > run[-1].row + 1
         heads_old_code = self._below is not None and under is self._below.new
-        is_inner = bool(self._above and self._below)
+        is_inner = self._is_inner
         marker = Marker(comment.indent)
         refusal = refusals.vague_comment(comment.text, self._missing[0], self._missing[-1])
 
@@ -125,7 +134,7 @@ class _Gap:
 
     def _rewrites_all(self) -> bool:
         """Whether the gap's new code accounts for what is missing."""
-        return bool(self._above and self._below) and self._share_rewritten() >= 0.6
+        return self._is_inner and self._share_rewritten() >= 0.6
 
     def _share_rewritten(self) -> float:
         return self._file.share(words_of(self._missing[:_COMPARED]), words_of(self._code))
@@ -140,7 +149,7 @@ class _Gap:
 
     def _has_room(self, run: Sequence[Line]) -> bool:
         """Whether there is code that the comment could stand for, which no other marker does."""
-        if self._above and self._below:
+        if self._is_inner:
             return True
         is_first = run[0].index == 0
         is_last = run[-1].index + 1 == len(self._hunk.lines)

@@ -17,18 +17,17 @@ def in_the_files_indentation(rows: list[str], file: SourceFile) -> list[str]:
         if len(places := file.with_text(row.strip())) == 1
     }
     indented = sorted((new, old) for new, old in pairs if new and old)
-    if not indented or any(new == old or not (new and old) for new, old in pairs if new or old):
+    if not indented or any(new == old for new, old in indented):
         return rows
     theirs, ours = (side[0][: math.gcd(*map(len, side))] for side in zip(*indented, strict=True))
     if theirs[0] != ours[0]:
         unit = min(len(theirs), len(ours))
         theirs = theirs[: len(theirs) // unit]
         ours = ours[: len(ours) // unit]
-    elif len(indented) == 1:  # the lines may just as well have moved into a block
-        return rows
-    if any(new.replace(theirs, ours) != old for new, old in indented):
-        return rows
-    return [margin(row).replace(theirs, ours) + row.lstrip(" \t") for row in rows]
+    fits = [new.replace(theirs, ours) == old for new, old in pairs if new or old]
+    # Lines that have moved into a block have other widths too, but never tabs in place of spaces.
+    is_sure = any(fits) if theirs[0] != ours[0] else all(fits) and len(fits) > 1
+    return [margin(row).replace(theirs, ours) + row.lstrip(" \t") for row in rows] if is_sure else rows
 
 
 def with_lost_margin(rows: list[str], file: SourceFile) -> list[str]:

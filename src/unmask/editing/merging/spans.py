@@ -256,7 +256,8 @@ class _Forwards:
         if closer.opens and not (twin and twin.opens):  # one more clause, such as an `else`
             self._refuse_to_skip(closer, stop)
             return self._past_deeper_news(closer)
-        had_no_braces = opener is not None and not self._file.lines[opener.end - 1].closes
+        block = opener or (span.anchors[-1].old.ancestor_at(indent) if span.anchors else None)
+        had_no_braces = block is not None and block.opens and not self._file.lines[block.end - 1].closes
         if twin is None and had_no_braces and stop == span.stop:
             return closer.index + 1
         if twin is None:
