@@ -43,12 +43,14 @@ def _words(file: SourceFile, line: Line) -> str | None:
     return None if file.with_text(line.text) else comments.wording(line.text)
 
 
-def _end_of_closed_block(above: Anchor, news: Sequence[Line]) -> int | None:
+def _end_of_closed_block(file: SourceFile, above: Anchor, news: Sequence[Line]) -> int | None:
     """If the hunk ends by closing a block that holds its last anchor, the index of that block's closer in the file."""
     if not news or not news[-1].is_bare:
         return None
     blocks = zip(above.new.ancestors(), above.old.ancestors(), strict=False)
-    return next((old.end - 1 for new, old in blocks if new is news[-1].parent), None)
+    block = next((old for new, old in blocks if new is news[-1].parent), None)
+    # A label such as `private:` has no closer of its own.
+    return next((old.end - 1 for old in block.ancestors() if file.lines[old.end - 1].closes), None) if block else None
 
 
 class _Gap:
@@ -61,7 +63,7 @@ class _Gap:
         self._below = below
         self._news = hunk.lines[above.new.index + 1 if above else 0 : below.new.index if below else None]
         start = above.old.index + 1 if above else 0
-        stop = below.old.index if below else _end_of_closed_block(above, self._news) if above else None
+        stop = below.old.index if below else _end_of_closed_block(file, above, self._news) if above else None
         self._is_inner = above is not None and stop is not None  # the file's lines in it are all meant by it
         if stop is None:
             stop = start + _COMPARED
@@ -114,7 +116,7 @@ class _Gap:
             if not is_hinted:
                 doubts.append(Doubt(comment.text, True, refusal))
             return marker
-        if is_inner and not self._rewrites_all() and (is_hinted or len(self._missing) > len(self._code) + 2):
+        if is_inner and not self._rewrites_all() and (is_hinted or len(self._missing) > len(self._code)):
             is_marker = is_hinted or self._share_rewritten() < 0.3
             doubts.append(Doubt(comment.text, is_marker, refusal))
             return marker if is_marker else None
