@@ -59,7 +59,7 @@ FIELDS = {
     "images": ("messages", 16, lambda n: {"messages": [{"role": "user", "content": [IMAGE] * n}]}),
     "logit_bias": ("logit_bias", 4096, lambda n: {"logit_bias": dict.fromkeys(range(n), 1)}),
     "choices": ("structured_outputs", 4096, lambda n: {"structured_outputs": {"choice": list(map(str, range(n)))}}),
-    "a schema's size": ("response_format", 256 << 10, lambda n: with_schema({"const": "a" * n})),
+    "a schema's size": ("response_format", 512 << 10, lambda n: with_schema({"const": "a" * n})),
 }
 
 
