@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from tests.support import merge_cases
-from tests.support.random_edits import random_edit
+from tests.support.random_edits import random_edit, vaguely_abridged
 from unmask.cancellation import Cancelled, run_cancellable
 from unmask.editing.merging import UnclearUpdateError, merge
 from unmask.editing.merging.source import SourceFile
@@ -72,6 +72,15 @@ def test_random_edits_with_context_on_both_sides_are_never_wrong(name):
             except UnclearUpdateError:  # many such edits break the syntax
                 continue
     assert (outcomes[False], outcomes[True] > 5) == (0, True)
+
+
+@pytest.mark.parametrize("name", [name for name in merge_cases.originals() if not name.endswith(("html", "json"))])
+def test_a_comment_in_any_words_loses_no_code_unless_the_model_is_asked(name):
+    original = merge_cases.originals()[name]
+    for seed in range(8):
+        with contextlib.suppress(UnclearUpdateError):
+            result = merge(original, vaguely_abridged(name, original, random.Random(seed)))
+            assert result.doubts or Counter(original.split()) <= Counter(result.text.split())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
-"""Merges that a model wrote and labelled for this project. The merger was not tuned on those in merges/unseen/.
+"""Merges that a model wrote and labelled for this project. The merger was not tuned on those in merges/unseen/,
+whose originals are the files of the same names.
 
 A file in merges/ holds the original, then its cases. A case opens with `=== title [quirk]`, and each of its lines
 with a sign: space for context, `-` removed, `+` added, `=` context that the update leaves out, `!` an addition
@@ -27,7 +28,8 @@ def originals() -> dict[str, str]:
 
 
 def cases(folder: str = "") -> list[Case]:
-    return [_case(name, original, text) for name, original, texts in _files(folder) for text in texts]
+    files = originals()
+    return [_case(name, files[name], text) for name, _, texts in _files(folder) for text in texts]
 
 
 def faults() -> list[Case]:

@@ -6,9 +6,24 @@ from collections.abc import Sequence
 
 from tests.support.merge_cases import Case
 from unmask.editing.merging.comments import wording
-from unmask.editing.merging.lines import WORD, margin
+from unmask.editing.merging.lines import WORD, margin, rows_of
+from unmask.editing.merging.source import SourceFile
 
 _MARKERS = ["// ... existing code ...", "# ...", "/* rest of the file */", "# everything else is unchanged\n"]
+_VAGUE = ["current settings", "(members)", "setup", "the usual steps", "details", "old part", "leave this alone"]
+_COMMENT_AND_LINE = {"py": ("# {}", "zebra = 42"), "yaml": ("# {}", "zebra: 42"), "css": ("/* {} */", "zoom: 42;")}
+
+
+def vaguely_abridged(name: str, text: str, rng: random.Random) -> str:
+    """One of the file's blocks, with a new line, and a comment in the place of all that it held."""
+    rows = rows_of(text)
+    lines = SourceFile(rows).lines
+    block = rng.choice([line for line in lines if line.end > line.index + 2 and not line.closes])
+    first = lines[block.index + 1]
+    last = lines[block.end - 1]
+    comment, new = _COMMENT_AND_LINE.get(name.rpartition(".")[2], ("// {}", "zebra();"))
+    body = [f"{margin(rows[first.row])}{own}\n" for own in rng.sample([comment.format(rng.choice(_VAGUE)), new], 2)]
+    return "".join([rows[block.row], *body, *[rows[last.row]] * last.closes])
 
 
 def random_edit(name: str, text: str, rng: random.Random) -> Case | None:

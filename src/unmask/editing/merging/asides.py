@@ -116,8 +116,8 @@ class _Gap:
             if not is_hinted:
                 doubts.append(Doubt(comment.text, True, refusal))
             return marker
-        if is_inner and not self._rewrites_all() and (is_hinted or len(self._missing) > len(self._code)):
-            is_marker = is_hinted or self._share_rewritten() < 0.3
+        if is_inner and not self._rewrites_all():
+            is_marker = is_hinted or (len(self._missing) > len(self._code) and self._share_rewritten() < 0.3)
             doubts.append(Doubt(comment.text, is_marker, refusal))
             return marker if is_marker else None
         if not is_inner and comments.is_terse_hint(words):

@@ -20,7 +20,7 @@ _POINTS_ELSEWHERE = re.compile(
 )
 _SAYS_KEPT = re.compile(
     r"\b(?:un(?:changed|touched|modified)|omitted|elided|snip\w*|brevity|not shown|same as"
-    r"|as (?:before|above|is|it was|they were|they are)|as-is"
+    r"|as (?:before|above|is|it is|it was|they were|they are)|as-is"
     r"|(?:remains?|stays?|is|are) (?:exactly )?the same|no (?:\w+ )?changes?)\b",
     re.IGNORECASE,
 )
