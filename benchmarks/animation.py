@@ -1,4 +1,4 @@
-"""Records the README's animation: `python -m benchmarks.animation docs/playground.gif`.
+"""Records the README's animation: `python -m benchmarks animation docs/playground.gif`.
 
 The default model answers for real, with nothing being photographed. The page then replays those frames, as it would
 for anyone, on a clock that waits for each screenshot.

@@ -1,6 +1,6 @@
 """What a converted model keeps of its parent, and what it gains. Nothing is timed.
 
-python -m benchmarks.conversion NAME_OR_FOLDER [--prompts mt-bench.jsonl] [--thresholds 0.6 0.9]
+python -m benchmarks conversion NAME_OR_FOLDER [--prompts mt-bench.jsonl] [--thresholds 0.6 0.9]
 """
 
 import argparse

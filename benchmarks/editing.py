@@ -87,7 +87,7 @@ def fills(server: Server, humaneval: Path, sample: int | None) -> dict[str, obje
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.editing", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks editing", description=__doc__)
     parser.add_argument("part", choices=["merges", "rewrites", "fills"])
     parser.add_argument("--humaneval", type=Path, help="HumanEval as JSON Lines, for fills")
     parser.add_argument("--sample", type=int, help="how many of its problems; all if left out")

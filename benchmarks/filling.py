@@ -1,6 +1,6 @@
 """How often `fill` restores words that were cut from a sentence, when it must find their number itself.
 
-python -m benchmarks.filling PROMPTS.jsonl
+python -m benchmarks filling PROMPTS.jsonl
 """
 
 import argparse

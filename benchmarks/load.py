@@ -125,7 +125,7 @@ PARTS: dict[str, Callable[[Load], Figures]] = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.load", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks load", description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")

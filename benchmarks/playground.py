@@ -1,4 +1,4 @@
-"""What the diffusion view costs, and how smooth a long answer is: `python -m benchmarks.playground`.
+"""What the diffusion view costs, and how smooth a long answer is: `python -m benchmarks playground`.
 
 Everything shares this machine's cores: the server, this client and a Chromium that draws in software.
 """

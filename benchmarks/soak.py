@@ -92,7 +92,7 @@ def soak(server: Server, prompts: Sequence[str], minutes: int, pause_s: float) -
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks soak", description=__doc__)
     parser.add_argument("--model", default=SMALL_MODEL)
     parser.add_argument("--threads", default="2")
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
