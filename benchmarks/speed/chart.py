@@ -12,22 +12,22 @@ def draw(results: Results) -> str:
     """An SVG. Bars start at zero and share one scale."""
     groups = {}
     for kind, workload in results["workloads"].items():
-        rates = workload["tokens_per_s"]
-        groups[kind] = (best_rival(rates), rates["plain"], rates["verified"])
-    scale = _LONGEST / max(rate or 0 for rates in groups.values() for rate in rates)
+        own = workload["tokens_per_s"]
+        groups[kind] = [rate for rate in (best_rival(own), own["plain"], own["verified"]) if rate]
+    scale = _LONGEST / max(map(max, groups.values()))
+    series = dict(list(_SERIES.items())[-max(map(len, groups.values())) :])  # a run may have no rival
 
     shapes = [_text(16, 24, "Tokens a second over whole requests", 'font-weight="600" font-size="15"')]
-    for index, (name, colour) in enumerate(_SERIES.items()):
+    for index, (name, colour) in enumerate(series.items()):
         x = _LEFT + 215 * index
         shapes += [f'<rect x="{x}" y="40" width="12" height="12" fill="{colour}"/>', _text(x + 18, 51, name)]
     y = _TOP
     for kind, rates in groups.items():
-        shapes.append(_text(_LEFT - 10, y + 1.75 * _BAR, kind.capitalize(), 'text-anchor="end"'))
-        for index, (rate, colour) in enumerate(zip(rates, _SERIES.values(), strict=True)):
-            if rate:
-                label = f"{rate:.0f}" + (f" ({rate / rates[0]:.1f}x)" if index and rates[0] else "")
-                shapes.append(f'<rect x="{_LEFT}" y="{y}" width="{rate * scale:.1f}" height="15" fill="{colour}"/>')
-                shapes.append(_text(_LEFT + rate * scale + 6, y + 12, label))
+        shapes.append(_text(_LEFT - 10, y + len(rates) * _BAR / 2 + 4, kind.capitalize(), 'text-anchor="end"'))
+        for index, (rate, colour) in enumerate(zip(rates, series.values(), strict=True)):
+            label = f"{round(rate, 1):g}" + (f" ({rate / rates[0]:.1f}x)" if index else "")
+            shapes.append(f'<rect x="{_LEFT}" y="{y}" width="{rate * scale:.1f}" height="15" fill="{colour}"/>')
+            shapes.append(_text(_LEFT + rate * scale + 6, y + 12, label))
             y += _BAR
         y += _GAP
     style = 'font-family="system-ui, sans-serif" font-size="13" fill="#1f2328"'
