@@ -117,7 +117,9 @@ class _Gap:
                 doubts.append(Doubt(comment.text, True, refusal))
             return marker
         if is_inner and not self._rewrites_all():
-            is_marker = is_hinted or (len(self._missing) > len(self._code) and self._share_rewritten() < 0.3)
+            is_marker = is_hinted or len(self._missing) > len(self._code)
+            if is_marker and not is_hinted and self._share_rewritten() >= 0.3:  # a small model cannot tell either
+                raise refusal
             doubts.append(Doubt(comment.text, is_marker, refusal))
             return marker if is_marker else None
         if not is_inner and comments.is_terse_hint(words):
