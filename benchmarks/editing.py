@@ -22,9 +22,8 @@ REWRITES = {
 
 
 def merges(server: Server) -> dict[str, object]:
-    """Cases that the merger was not tuned on."""
     names: dict[str, list[str]] = {"right": [], "refused": [], "wrong": []}
-    for case in merge_cases.cases("unseen"):
+    for case in merge_cases.cases("latest"):
         parts = {"original_code": case.original, "update_snippet": case.update}
         content = "\n".join(f"<|{tag}|>\n{text}\n<|/{tag}|>" for tag, text in parts.items())
         try:

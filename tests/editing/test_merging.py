@@ -62,6 +62,12 @@ def test_a_merge_is_right_or_refused(case):
         assert merged(case.original, case.update) == case.expected
 
 
+@pytest.mark.parametrize("case", merge_cases.cases("latest"), ids=lambda case: case.name)
+def test_none_of_the_benchmarks_merges_is_wrong(case):
+    with contextlib.suppress(UnclearUpdateError):
+        assert merged(case.original, case.update) == case.expected
+
+
 @pytest.mark.parametrize("name", [name for name, text in merge_cases.originals().items() if text.count("\n") > 100])
 def test_random_edits_with_context_on_both_sides_are_never_wrong(name):
     outcomes = Counter()

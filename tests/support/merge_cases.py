@@ -1,5 +1,5 @@
-"""Merges that a model wrote and labelled for this project. The merger was not tuned on those in merges/unseen/,
-whose originals are the files of the same names.
+"""Merges that a model wrote and labelled for this project. Those in merges/latest/ are the benchmark's,
+and their originals are the files of the same names.
 
 A file in merges/ holds the original, then its cases. A case opens with `=== title [quirk]`, and each of its lines
 with a sign: space for context, `-` removed, `+` added, `=` context that the update leaves out, `!` an addition

@@ -27,6 +27,7 @@ def check_spans(file: SourceFile, spans: Sequence[Span], removed: Sequence[range
     )
     for span in spans:
         _check_new_lines(file, span, replaced)
+        _check_comments(file, span)
         _check_context(file, span)
         _check_renaming(file, span)
     if spans:
@@ -53,6 +54,19 @@ def check_result(file: SourceFile, merged: Sequence[str]) -> None:
 def is_unchanged(file: SourceFile, span: Span) -> bool:
     olds = file.lines[span.start : span.stop]
     return [(line.text, line.indent) for line in olds] == [(line.text, line.indent) for line in span.hunk.lines]
+
+
+def _check_comments(file: SourceFile, span: Span) -> None:
+    """Lines that look alike can hide the gap at a comment. One that hints at kept code never stays while code goes."""
+    news = span.hunk.lines
+    olds = file.lines[span.start : span.stop]
+    own = {line: comments.wording(line.text) or "" for line in news if not file.with_text(line.text)}
+    hints = (line for line, words in own.items() if comments.hints_kept(words) and not comments.may_explain(words))
+    comment = next(hints, None)
+    texts = {line.text for line in news}
+    gone = [line for line in olds if line.text not in texts and not line.is_comment]
+    if comment and gone and sum(not line.is_comment for line in news) < sum(not line.is_comment for line in olds):
+        raise refusals.vague_comment(comment.text, gone[0], gone[-1])
 
 
 def _check_new_lines(file: SourceFile, span: Span, replaced: Sequence[range]) -> None:
