@@ -101,6 +101,18 @@ def test_rounds_are_bounded_and_a_worse_version_is_not_kept(out, known_pages):
     assert "that of round 1" in result.stderr
 
 
+def test_a_page_that_the_model_cannot_repair_is_written_anew(out, known_pages):
+    result, bodies = build(out, written(BAD), "No idea.", rewritten(BAD), written(GOOD))
+    assert (result.exit_code, out.read_text()) == (0, GOOD)
+    assert bodies[3]["messages"][0] != bodies[0]["messages"][0]
+
+
+def test_a_missing_element_is_named():
+    null = [problems.Problem("TypeError", line=11)]
+    assert problems.described(null, GOOD)[0].endswith("count;`")
+    assert problems.described(null, GOOD.replace('id="count"', 'class="count"'))[0].endswith("has the id count.")
+
+
 def test_a_page_that_is_cut_off_is_continued(out, known_pages):
     start, middle, end = written(GOOD).partition("let cou")
     cut = [endpoints.delta(content=start + middle), endpoints.ending(9, "length"), endpoints.DONE]
@@ -189,7 +201,7 @@ def test_a_page_without_end_is_stopped(script, monkeypatch):
 def test_errors_are_few_short_and_mere_text(out, monkeypatch):
     flood = [problems.Problem(f"\x1b]0;[red]\n\ud800{number}" + "x" * 10_000) for number in range(20)]
     monkeypatch.setattr("unmask.building.checks.problems_of", lambda *_: flood)
-    result, (_, repair) = build(out, written(GOOD), "No idea.", options=["--rounds", 2])
+    result, (_, repair, _) = build(out, written(GOOD), "No idea.", written(GOOD), options=["--rounds", 2])
     listed = repair["messages"][2]["content"].split("\n")[1:-1]
     assert [len(line) for line in listed] == [len("- ") + problems.MAX_LENGTH] * problems.MAX_LISTED
     assert ("\x1b" in result.stderr, "[red]" in result.stderr) == (False, True)

@@ -12,8 +12,10 @@ from unmask.editing.merging import UnclearUpdateError, merge
 from unmask.measure.quality.pages import page_in
 
 _OPENING = "```html\n"
+_DOCTYPE = "<!DOCTYPE html>"
 _END = "</html>"
 _WRITE = "Reply with one complete HTML file that loads nothing from elsewhere."
+_ANEW = "Keep it as short and simple as you can."
 _DIAGNOSE = "Say in one sentence what causes them."
 _PATCH = "Then write only the function that must change, corrected, in one ```js block."
 _REWRITE = "Then write the whole corrected page in one ```html block, and change nothing else."
@@ -36,11 +38,13 @@ class Author:
         self._ask = ask
         self._task = {"role": "user", "content": f"{task}\n{_WRITE}"}
 
-    def write(self, start: str = "<!DOCTYPE html>") -> Said:
+    def write(self, start: str = _DOCTYPE) -> Said:
         """The answer is begun for the model, which then spends no tokens on an introduction."""
-        begun = {"role": "assistant", "content": _OPENING + start}
-        rest = self._ask([self._task, begun], continue_final_message=True, stop=[f"{_END}\n```"])
-        return Said(_closed(page_in(_OPENING + start + rest.text) or "", rest.is_whole), rest.is_whole)
+        return self._write(self._task, start)
+
+    def write_anew(self) -> Said:
+        """Asked in the same words, a greedy or seeded model would write the same page."""
+        return self._write(self._task | {"content": f"{self._task['content']} {_ANEW}"}, _DOCTYPE)
 
     def patch(self, page: str, problems: Sequence[Problem]) -> str | None:
         """Has only the faulty code written again, and merges it in as apply does. None if that changes nothing."""
@@ -60,6 +64,11 @@ class Author:
         blocks = [code for code in _CODE.findall(said.text) if _DOCUMENT.search(code)]
         rewritten = _closed(blocks[-1], is_whole=True) if blocks and said.is_whole else page
         return None if rewritten == page else rewritten
+
+    def _write(self, task: Mapping[str, str], start: str) -> Said:
+        begun = {"role": "assistant", "content": _OPENING + start}
+        rest = self._ask([task, begun], continue_final_message=True, stop=[f"{_END}\n```"])
+        return Said(_closed(page_in(_OPENING + start + rest.text) or "", rest.is_whole), rest.is_whole)
 
     def _reporting(self, page: str, problems: Sequence[Problem], closing: str) -> list[dict[str, str]]:
         listed = "".join(f"- {problem}\n" for problem in described(problems, page))

@@ -35,22 +35,24 @@ class Builder:
             self.tell(f"Round {number} of {rounds}: {'continuing' if CUT_OFF in best.problems else 'fixing'} the page.")
             version = self._next(best, number, may_patch)
             # A patch that did not help would most likely be written again.
-            may_patch = version is not None and not _is_stuck(best, version)
-            if version and badness(version.problems) <= badness(best.problems):
+            may_patch = not _is_stuck(best, version)
+            if badness(version.problems) <= badness(best.problems):
                 best = version
                 self.keep(best.page)
         return best
 
-    def _next(self, best: Version, number: int, may_patch: bool) -> Version | None:
+    def _next(self, best: Version, number: int, may_patch: bool) -> Version:
         if CUT_OFF in best.problems:
-            return self._tried(*(self.author.write() if loops(best.page) else self.author.write(best.page)), number)
+            return self._tried(
+                *(self.author.write_anew() if loops(best.page) else self.author.write(best.page)), number
+            )
         page = None
         if may_patch and best.problems[0].line:
             page = self.author.patch(best.page, best.problems)
         page = page or self.author.rewrite(best.page, best.problems)
         if page is None:
-            self.tell("The answer holds no new version of the page.")
-            return None
+            self.tell("The answer holds no new version of the page, so it is written anew.")
+            return self._tried(*self.author.write_anew(), number)
         return self._tried(page, True, number)
 
     def _tried(self, page: str, is_whole: bool, number: int) -> Version:

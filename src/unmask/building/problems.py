@@ -1,11 +1,14 @@
 """What can be wrong with a page, in the words that the user and the model read."""
 
 import enum
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 MAX_LISTED = 3
 MAX_LENGTH = 300  # characters of one
+
+_LOOKUP = re.compile(r"""getElementById\(["'`]([\w-]+)["'`]\)""")
 
 
 class Harm(enum.IntEnum):
@@ -35,10 +38,19 @@ def described(problems: Sequence[Problem], page: str) -> list[str]:
     for problem in problems[:MAX_LISTED]:
         text = problem.text
         if problem.line and problem.line <= len(rows):
-            text = f"{text.removesuffix('.')}, at line {problem.line}: `{rows[problem.line - 1].strip()}`"
+            row = rows[problem.line - 1].strip()
+            text = f"{text.removesuffix('.')}, at line {problem.line}: `{row}`{_missing_element(row, page)}"
         text = " ".join(text.encode(errors="replace").decode().split())
         texts.append(text if len(text) <= MAX_LENGTH else f"{text[: MAX_LENGTH - 1]}…")
     return texts
+
+
+def _missing_element(row: str, page: str) -> str:
+    """A small model blames a null on anything but this."""
+    sought = _LOOKUP.search(row)
+    if not sought or re.search(rf"""\bid\s*=\s*["'`]?{sought[1]}(?![\w-])""", page):
+        return ""
+    return f" No element has the id {sought[1]}."
 
 
 def badness(problems: Sequence[Problem]) -> tuple[int, int]:
