@@ -181,9 +181,11 @@ def test_a_model_loaded_here_writes_the_page(out, model_folder):
         ("<script>let drawn = false</script>", ["The page stays blank."]),
         ("<h1>Game</h1><canvas></canvas>", ["Nothing is drawn on the canvas."]),
         (GOOD.replace(' onclick="add()"', ""), ["No button does anything."]),
+        ("<div style='cursor: pointer'>Add</div>", ["No button does anything."]),
+        ("<input id=a hidden><button onclick='a.value = 1'>Add</button>", ["No button does anything."]),
         ("<p>Hi</p><script src='library.js'></script>", ["library.js was not loaded"]),
     ],
-    ids=["fine", "syntax", "timer", "blank", "canvas", "idle", "other file"],
+    ids=["fine", "syntax", "timer", "blank", "canvas", "idle", "no script", "unseen", "other file"],
 )
 def test_what_the_checks_find(page, found):
     said = problems.described(problems_of(find_chromium(), page), page)

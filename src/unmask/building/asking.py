@@ -14,7 +14,10 @@ from unmask.measure.quality.pages import page_in
 _OPENING = "```html\n"
 _DOCTYPE = "<!DOCTYPE html>"
 _END = "</html>"
-_WRITE = "Reply with one complete HTML file that loads nothing from elsewhere."
+_WRITE = (
+    "Reply with one complete HTML file that loads nothing from elsewhere: a little CSS in <style>, "
+    "and all the JavaScript that makes it work in <script>."
+)
 _ANEW = "Keep it as short and simple as you can."
 _DIAGNOSE = "Say in one sentence what causes them."
 _PATCH = "Then write only the function that must change, corrected, in one ```js block."

@@ -33,10 +33,12 @@ _PRESS = """index => {
   control?.dispatchEvent(new MouseEvent('click', {bubbles: true, cancelable: true}));
   return Boolean(control);
 }"""
-_HAS_BUTTONS = "[...document.querySelectorAll('button')].some(button => button.checkVisibility() && !button.disabled)"
+_HAS_BUTTONS = """[...document.querySelectorAll('body *')].some(e => e.checkVisibility() && !e.disabled
+  && !e.closest('a[href], label, summary') && (e.matches('button') || getComputedStyle(e).cursor === 'pointer'))"""
 _STATE = """() => [
   document.documentElement.outerHTML,
-  ...[...document.querySelectorAll('input, textarea, select')].map(field => field.value + field.checked),
+  ...[...document.querySelectorAll('input, textarea, select')].filter(field => field.checkVisibility())
+    .map(field => field.value + field.checked),
   ...[...document.querySelectorAll('canvas')].map(canvas => canvas.toDataURL()),
 ].join()"""
 _CANVAS_IS_EMPTY = """() => {

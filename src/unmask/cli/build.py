@@ -29,7 +29,7 @@ def build(
     url: source.UrlOption = None,
     api_key: source.KeyOption = None,
     max_tokens: Annotated[int, Option(help="Of one answer. A page that is cut off is continued.")] = 4096,
-    temperature: source.TemperatureOption = None,
+    temperature: Annotated[float, Option(help="0 is greedy; raise it to get another page.")] = 0,
     seed: int | None = None,
     variant: options.VariantOption = None,
     decoding: options.DecodingOption = "auto",
