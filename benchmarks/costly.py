@@ -43,7 +43,7 @@ def _blanks(times: int) -> Body:
 
 
 def _block(times: int) -> Body:
-    return HI | {"max_tokens": 32, "diffusion": {"block_length": 25 * times}}
+    return HI | {"max_tokens": 32, "diffusion": {"block_length": 6 * times}}
 
 
 # Ten times the usual size is close to a limit, or past it.

@@ -156,8 +156,8 @@ def test_neighbours_and_preemption_change_no_answer(family, cache, load):
 @pytest.mark.parametrize("family", FAMILIES[2:])
 def test_a_block_models_block_has_a_limit(family, load):
     _, model = load(family)
-    with pytest.raises(RequestError, match=r"block_length is too long .* at most 256"):
-        model.complete([40], diffusion={"block_length": 257})
+    with pytest.raises(RequestError, match=r"block_length is too long .* at most 64"):
+        model.complete([40], diffusion={"block_length": 65})
 
 
 @pytest.mark.parametrize("family", FAMILIES[2:])

@@ -73,7 +73,7 @@ PRESETS = {
 }
 
 _USUAL_BLOCK = 32
-MAX_BLOCK = 256  # of a block model: each place is a row in every pass, and no model is trained on longer blocks
+_LONG_BLOCK = 64
 _THRESHOLD_AT_EFFORT = {"instant": 0.8, "low": 0.9, "medium": 0.95, "high": 1.0}
 
 _RULES = ("threshold", "steps_per_block", "entropy_bound")
@@ -126,7 +126,8 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
 
 
 def check_block_length(model: Diffusion, given: Mapping[str, Any]) -> None:
-    limit = max(MAX_BLOCK, model.block or 0)
+    """A block costs the square of its length, however few of its tokens are wanted."""
+    limit = max(_LONG_BLOCK, 4 * (model.block or 0))
     if model.attention != "full" and given.get("block_length", 0) > limit:
         raise refusal("block_length", f"is too long for a {model.preset} model; use at most {limit}")
 
