@@ -183,9 +183,10 @@ def test_a_model_loaded_here_writes_the_page(out, model_folder):
         (GOOD.replace(' onclick="add()"', ""), ["No button does anything."]),
         ("<div style='cursor: pointer'>Add</div>", ["No button does anything."]),
         ("<input id=a hidden><button onclick='a.value = 1'>Add</button>", ["No button does anything."]),
+        ("<form><input name=a><button>Add</button></form>", ["A button submits its form"]),
         ("<p>Hi</p><script src='library.js'></script>", ["library.js was not loaded"]),
     ],
-    ids=["fine", "syntax", "timer", "blank", "canvas", "idle", "no script", "unseen", "other file"],
+    ids=["fine", "syntax", "timer", "blank", "canvas", "idle", "no script", "unseen", "form", "other file"],
 )
 def test_what_the_checks_find(page, found):
     said = problems.described(problems_of(find_chromium(), page), page)

@@ -7,7 +7,7 @@ from typing import Any
 
 from playwright.async_api import Dialog, Error, Page, Request
 
-from unmask.building.problems import BLANK, EMPTY_CANVAS, HANGS, IDLE_BUTTONS, Harm, Problem
+from unmask.building.problems import BLANK, EMPTY_CANVAS, HANGS, IDLE_BUTTONS, RELOADS, Harm, Problem
 from unmask.measure.browser import confined_browser
 from unmask.measure.quality import visit
 
@@ -62,7 +62,8 @@ async def _problems_of(chromium: str, html: str) -> list[Problem]:
             async with asyncio.timeout(visit.LIMIT_S):
                 await trial.run()
         except (TimeoutError, Error):
-            return list(dict.fromkeys([HANGS, *trial.problems]))
+            if RELOADS not in trial.problems:  # which also ends the trial
+                return list(dict.fromkeys([HANGS, *trial.problems]))
         return list(trial.problems)
 
 
@@ -148,7 +149,7 @@ class _Trial:
     def _not_loaded(self, request: Request) -> None:
         name = request.url.removeprefix(visit.ADDRESS)
         if request.is_navigation_request() and request.frame == self._page.main_frame:
-            self._note(HANGS)
+            self._note(RELOADS if name.startswith("?") else HANGS)
         else:
             self._note(Problem(f"{name} was not loaded: the page must be one file that needs no network."))
 

@@ -26,6 +26,7 @@ class Problem:
 
 CUT_OFF = Problem("The page is cut off.", Harm.RUIN)
 HANGS = Problem("The page hangs, crashes or goes to another address.", Harm.RUIN)
+RELOADS = Problem('A button submits its form, which reloads the page. Give it type="button".')
 BLANK = Problem("The page stays blank.", Harm.DEAD)
 EMPTY_CANVAS = Problem("Nothing is drawn on the canvas.")
 IDLE_BUTTONS = Problem("No button does anything.")
