@@ -156,8 +156,9 @@ def test_neighbours_and_preemption_change_no_answer(family, cache, load):
 @pytest.mark.parametrize("family", FAMILIES[2:])
 def test_a_block_models_block_has_a_limit(family, load):
     _, model = load(family)
-    with pytest.raises(RequestError, match=r"block_length is too long .* at most 64"):
-        model.complete([40], diffusion={"block_length": 65})
+    limit = 128 if family in ("bd3lm", "2.1") else 64  # their own blocks have 32 places
+    with pytest.raises(RequestError, match=rf"block_length is too long .* at most {limit}"):
+        model.complete([40], diffusion={"block_length": limit + 1})
 
 
 @pytest.mark.parametrize("family", FAMILIES[2:])
