@@ -47,7 +47,8 @@ function refusal(error) {
 
 function summarise() {
   $("#temperature-value").textContent = temperature.value;
-  const inUse = [system.value.trim() && "system prompt", effort.value && "thinking", schema.value.trim() && "schema"];
+  const thinking = effort.value === "instant" ? "no thinking" : effort.value && "thinking";
+  const inUse = [system.value.trim() && "system prompt", thinking, schema.value.trim() && "schema"];
   $("#settings-in-use").textContent = inUse.filter(Boolean).join(", ");
 }
 
