@@ -124,6 +124,18 @@ document.querySelector("output").textContent = JSON.stringify(seen);
     expect(problems).to_have_count(0)
 
 
+def test_what_a_page_says_as_it_reloads_is_heard(page, puppet, messages):
+    html = """<button onclick="location.reload()">Again</button><output></output><script>
+onpagehide = () => { if (!localStorage.best) { localStorage.best = 7; alert("Saved"); } };
+document.querySelector("output").textContent = localStorage.best ?? "none";
+</script>"""
+    puppet.answer("A game", fenced(html))
+    inside = inside_preview(page)
+    inside.get_by_text("Again").click()
+    expect(inside.locator("output")).to_have_text("7")
+    expect(messages).to_have_text(["Saved"])
+
+
 def test_a_flood_of_errors_is_cut_and_stays_text(page, puppet, problems):
     script = 'let n = 0; setInterval(() => { throw new Error(`<img src=x> ${n++} ` + "x".repeat(9999)); })'
     puppet.answer("Flood", fenced(f"Hi<script>{script}</script>"))
