@@ -138,7 +138,7 @@ class Runtime:
     def fingerprint(self) -> str:
         """Changes with whatever can change an answer: the weights, their revision and type, and unmask's version."""
         revision: object = self.checkpoint.folder.name
-        if hub.is_folder(self.source):  # it has none, and the checkpoint's fingerprint reads only first rows
+        if hub.is_local(self.source):  # it has none, and the checkpoint's fingerprint reads only first rows
             revision = self.checkpoint.config.values, [file.path.stat().st_mtime_ns for file in self.checkpoint.files]
         parts = (self.checkpoint.fingerprint, revision, self.backend.weights, importlib.metadata.version("unmask"))
         return f"fp_{hashlib.sha256(repr(parts).encode()).hexdigest()[:12]}"

@@ -72,6 +72,11 @@ def _check_disk(name: str, snapshot: Path, downloaded: int, packed: int) -> None
             )
 
 
+def partial_files(repository_cache: Path) -> list[Path]:
+    """What interrupted downloads have left to carry on from."""
+    return sorted(repository_cache.glob(str(_partial(Path("blobs/*")))))
+
+
 def _partial(blob: Path) -> Path:
     return blob.with_name(f"{blob.name}.unmask-incomplete")
 
