@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 Shapes = dict[str, tuple[int, ...]]
@@ -25,19 +26,59 @@ class QueryScaling:
 
 
 @dataclass(frozen=True)
-class Experts:
-    """Routed MLPs.
+class Heads:
+    """What may differ between a model's attention layers."""
 
-    An expert's score is a sigmoid. Scores plus the router's preferences choose: first groups, by the sum of their
-    best two, then experts within those. The scores alone weigh the chosen, normalised to sum to `scale`.
+    kv_heads: int
+    head_dim: int
+    rope: Rope
+
+
+@dataclass(frozen=True)
+class DeltaRule:
+    """A gated delta rule. In place of keys and values for every token, each value head keeps one matrix.
+
+    Queries, keys and values first pass a causal convolution. For each token the matrix decays, and then what it
+    recalls for the key moves towards the value.
+    """
+
+    key_heads: int
+    value_heads: int  # consecutive ones share a key head
+    key_dim: int
+    value_dim: int
+    taps: int  # of the convolution
+
+    @property
+    def channels(self) -> int:
+        """Of queries, keys and values together."""
+        return 2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+
+    @property
+    def state_elements(self) -> int:
+        """The matrices, and the convolution's last inputs."""
+        return self.value_heads * self.key_dim * self.value_dim + (self.taps - 1) * self.channels
+
+
+@dataclass(frozen=True)
+class Experts:
+    """Routed MLPs, of which the best-scoring are chosen for each row, and weighed by their scores.
+
+    Sigmoid scores choose together with the router's preferences: first groups, by the sum of their best two, then
+    experts within those.
     """
 
     count: int
     chosen: int
     mlp: int
-    groups: int
-    chosen_groups: int
-    scale: float
+    groups: int = 1
+    chosen_groups: int = 1
+    scale: float = 1.0
+    scores: Literal["sigmoid", "softmax"] = "sigmoid"
+    normalised: bool = True  # the chosen scores are made to sum to 1, before `scale`
+    gates_mlp: bool = False  # a sigmoid of one more output weighs the layer's own MLP
+    # A branch of their own: router and experts each norm the input, each expert has a learnt weight, and the experts'
+    # sum and the layer's own MLP are normed before they are added.
+    apart: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,12 +107,25 @@ class Diffusion:
 
 @dataclass(frozen=True)
 class LayerSpec:
-    """One pre-norm layer: grouped-query attention, then SwiGLU."""
+    """One pre-norm layer: grouped-query attention or a recurrence, then a gated MLP, experts or both."""
 
-    mlp: int  # the width of the MLP that every row goes through
+    mlp: int  # the width of the MLP that every row goes through, or 0
     experts: Experts | None = None  # added to that MLP
     rotary: bool = True
     qk_norm: bool = False
+    heads: Heads | None = None  # if they are not the model's usual ones
+    window: int | None = None  # a row sees this many positions, its own included
+    kv_from: int | None = None  # an earlier layer whose keys and values it reads, having none of its own
+    keys_as_values: bool = False  # one projection makes both
+    value_norm: bool = False  # per head, and without weights
+    gated: bool = False  # each head's query is followed by gates, whose sigmoids weigh what it attends to
+    recurrence: DeltaRule | None = None  # in place of attention
+    post_norms: bool = False  # each branch is normed again before it joins the residual stream
+    scaled: bool = False  # the layer's output is multiplied by a learnt number
+
+    @property
+    def stores_kv(self) -> bool:
+        return self.recurrence is None and self.kv_from is None
 
 
 @dataclass(frozen=True)
@@ -98,9 +152,19 @@ class Architecture:
     query_scaling: QueryScaling | None = None
     adapter: Adapter | None = None
     diffusion: Diffusion | None = None
-    # Set if the layers are of another kind, which transformers runs. The sizes above then serve only estimates.
-    transformers_class: str | None = None
+    activation: Literal["silu", "gelu"] = "silu"  # of every MLP's gates. GELU is the tanh approximation
+    embedding_scale: float = 1.0
+    score_scale: float | None = None  # of attention, if not 1 / sqrt(head_dim)
+    logit_cap: float | None = None  # logits become cap * tanh(logit / cap)
+    layer_embedding: int = 0  # the width of a further embedding of each token, for each layer
+    self_conditioning: int = 0  # the width of an MLP that shows a canvas what the step before it predicted
+    transformers_class: str | None = None  # set if the torch backend has transformers run it
+    also_native: bool = False  # whether such a model's specs describe it in full. If not, they serve only estimates
     takes_images: bool = False
+
+    @property
+    def torch_only(self) -> bool:
+        return self.transformers_class is not None and not self.also_native
 
     @property
     def layers(self) -> int:
@@ -115,6 +179,9 @@ class Architecture:
             return self
         return replace(self, rope=self.long_context.rope, context=self.long_context.context, long_context=None)
 
+    def heads_of(self, spec: LayerSpec) -> Heads:
+        return spec.heads or Heads(self.kv_heads, self.head_dim, self.rope)
+
     def layer_shapes(self, layer: int) -> Shapes:
         spec = self.specs[layer]
         shapes = self._unrouted_shapes(spec)
@@ -124,21 +191,40 @@ class Architecture:
         return shapes
 
     def layer_weight_count(self, spec: LayerSpec) -> int:
-        unrouted = sum(math.prod(shape) for shape in self._unrouted_shapes(spec).values() if len(shape) == 2)
+        unrouted = _matrix_elements(self._unrouted_shapes(spec))
         return unrouted + (3 * spec.experts.count * spec.experts.mlp * self.hidden if spec.experts else 0)
+
+    def input_shapes(self) -> Shapes:
+        """What acts on a token's embedding before the first layer does."""
+        shapes: Shapes = {}
+        if self.layer_embedding:
+            shapes["layer_projection.weight"] = (self.layers * self.layer_embedding, self.hidden)
+            shapes["layer_projection_norm.weight"] = (self.layer_embedding,)
+        if self.self_conditioning:
+            shapes["conditioning.mlp_norm.weight"] = (self.hidden,)
+            shapes |= self._mlp_shapes("conditioning.", self.self_conditioning)
+        return shapes
+
+    def table_shapes(self) -> Shapes:
+        """Tensors of which a pass reads only its tokens' rows."""
+        shapes: Shapes = {"embed.weight": (self.vocabulary, self.hidden)}
+        if self.layer_embedding:
+            shapes["layer_embed.weight"] = (self.vocabulary, self.layers * self.layer_embedding)
+        return shapes
 
     def shapes(self) -> Shapes:
         """Every tensor, under the names that the backends use."""
-        table = (self.vocabulary, self.hidden)
         layers = {
             f"layers.{i}.{name}": shape for i in range(self.layers) for name, shape in self.layer_shapes(i).items()
         }
-        return {"embed.weight": table, **layers, "norm.weight": (self.hidden,), "head.weight": table}
+        head = {"norm.weight": (self.hidden,), "head.weight": (self.vocabulary, self.hidden)}
+        return self.table_shapes() | self.input_shapes() | layers | head
 
     @property
     def weight_count(self) -> int:
-        """The elements of every matrix but the embedding table."""
-        return self.vocabulary * self.hidden + sum(map(self.layer_weight_count, self.specs))
+        """The elements of every matrix but the tables."""
+        outer = self.vocabulary * self.hidden + _matrix_elements(self.input_shapes())
+        return outer + sum(map(self.layer_weight_count, self.specs))
 
     @property
     def products_per_row(self) -> int:
@@ -148,31 +234,99 @@ class Architecture:
 
     @property
     def cached_per_token(self) -> int:
-        """Elements of keys and values."""
-        return 2 * self.layers * self.kv_heads * self.head_dim
+        """Elements of keys and values, in the layers that keep every token's."""
+        return sum(self._kv_elements(spec) for spec in self.specs if not spec.window)
+
+    @property
+    def windowed_per_token(self) -> int:
+        """Elements of keys and values, in the layers that keep only a window's."""
+        return sum(self._kv_elements(spec) for spec in self.specs if spec.window)
+
+    @cached_property
+    def window(self) -> int:
+        """The longest, or 0."""
+        return max(spec.window or 0 for spec in self.specs)
+
+    @cached_property
+    def state_elements(self) -> int:
+        """What the recurrent layers keep of one text."""
+        return sum(spec.recurrence.state_elements for spec in self.specs if spec.recurrence)
+
+    def _kv_elements(self, spec: LayerSpec) -> int:
+        heads = self.heads_of(spec)
+        return 2 * heads.kv_heads * heads.head_dim if spec.stores_kv else 0
 
     def _unrouted_shapes(self, spec: LayerSpec) -> Shapes:
-        queries = self.heads * self.head_dim
-        keys = self.kv_heads * self.head_dim
-        shapes: Shapes = {
-            "attention_norm.weight": (self.hidden,),
-            "q.weight": (queries, self.hidden),
-            "k.weight": (keys, self.hidden),
-            "v.weight": (keys, self.hidden),
-            "out.weight": (self.hidden, queries),
-            "mlp_norm.weight": (self.hidden,),
-            **self._mlp_shapes("", spec.mlp),
-        }
+        vector = (self.hidden,)
+        mixer = self._recurrence_shapes(spec.recurrence) if spec.recurrence else self._attention_shapes(spec)
+        shapes: Shapes = {"attention_norm.weight": vector, **mixer, "mlp_norm.weight": vector}
+        if spec.mlp:
+            shapes |= self._mlp_shapes("", spec.mlp)
+        if spec.experts:
+            shapes |= self._router_shapes(spec.experts)
+        if spec.post_norms:
+            shapes |= {"after_attention_norm.weight": vector, "after_mlp_norm.weight": vector}
+        if width := self.layer_embedding:
+            shapes["embedding_gate.weight"] = (width, self.hidden)
+            shapes["embedding_out.weight"] = (self.hidden, width)
+            shapes["after_embedding_norm.weight"] = vector
+        if spec.scaled:
+            shapes["output.scale"] = (1,)
+        if spec.scaled and self.self_conditioning:
+            shapes["canvas_output.scale"] = (1,)
+        biased = (name for name in sorted(self.biased) if f"{name}.weight" in shapes and not spec.recurrence)
+        return shapes | {f"{name}.bias": shapes[f"{name}.weight"][:1] for name in biased}
+
+    def _attention_shapes(self, spec: LayerSpec) -> Shapes:
+        heads = self.heads_of(spec)
+        queries = self.heads * heads.head_dim
+        keys = heads.kv_heads * heads.head_dim
+        shapes: Shapes = {"q.weight": (2 * queries if spec.gated else queries, self.hidden)}
+        if spec.stores_kv:
+            shapes["k.weight"] = (keys, self.hidden)
+        if spec.stores_kv and not spec.keys_as_values:
+            shapes["v.weight"] = (keys, self.hidden)
+        shapes["out.weight"] = (self.hidden, queries)
         if spec.qk_norm:
-            shapes |= {"q_norm.weight": (self.head_dim,), "k_norm.weight": (self.head_dim,)}
+            shapes["q_norm.weight"] = (heads.head_dim,)
+        if spec.qk_norm and spec.stores_kv:
+            shapes["k_norm.weight"] = (heads.head_dim,)
         if self.adapter:
             rank = self.adapter.rank
             shapes |= {"adapter_in.weight": (rank, queries), "adapter_out.weight": (self.hidden, rank)}
-        if spec.experts:
-            shapes |= {"router.weight": (spec.experts.count, self.hidden), "router.preference": (spec.experts.count,)}
-        return shapes | {f"{name}.bias": shapes[f"{name}.weight"][:1] for name in sorted(self.biased)}
+        return shapes
+
+    def _recurrence_shapes(self, rule: DeltaRule) -> Shapes:
+        values = rule.value_heads * rule.value_dim
+        return {
+            "mixed.weight": (rule.channels, self.hidden),  # queries, then keys, then values
+            "out_gate.weight": (values, self.hidden),
+            "strength.weight": (rule.value_heads, self.hidden),  # of the move towards the value, before a sigmoid
+            "decay.weight": (rule.value_heads, self.hidden),
+            "decay.shift": (rule.value_heads,),
+            "decay.log_rate": (rule.value_heads,),  # the matrix decays by exp(-rate * softplus(decay + shift))
+            "convolution.weight": (rule.channels, rule.taps),  # the oldest input's first
+            "recalled_norm.weight": (rule.value_dim,),
+            "out.weight": (self.hidden, values),
+        }
+
+    def _router_shapes(self, experts: Experts) -> Shapes:
+        shapes: Shapes = {"router.weight": (experts.count, self.hidden)}
+        if experts.scores == "sigmoid":
+            shapes["router.preference"] = (experts.count,)
+        if experts.gates_mlp:
+            shapes["mlp_gate.weight"] = (1, self.hidden)
+        if experts.apart:
+            norms = ("router_norm", "experts_norm", "after_experts_norm", "after_shared_norm")
+            shapes |= {f"{name}.weight": (self.hidden,) for name in norms}  # the router's input is also / sqrt(hidden)
+            shapes["router.scales"] = (experts.count,)
+        return shapes
 
     def _mlp_shapes(self, prefix: str, width: int) -> Shapes:
         inward = (width, self.hidden)
         outward = (self.hidden, width)
         return {f"{prefix}gate.weight": inward, f"{prefix}up.weight": inward, f"{prefix}down.weight": outward}
+
+
+def _matrix_elements(shapes: Shapes) -> int:
+    return sum(math.prod(shape) for shape in shapes.values() if len(shape) == 2)

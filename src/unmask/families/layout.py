@@ -1,6 +1,6 @@
 """What a family supplies, and the config keys and tensor names that most families share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ _LAYER_MODULES = {
 
 
 class Location(NamedTuple):
-    """Where a checkpoint keeps one of `Architecture.shapes()`."""
+    """Where a checkpoint keeps one of `Architecture.shapes()`. Stacked matrices count as one, row after row."""
 
     stored: str
     shape: tuple[int, ...]
@@ -45,6 +45,9 @@ class Layout:
     template_defaults: Mapping[str, object] = field(default_factory=dict)
     variant: str | None = None
     draft_model: str | None = None  # a small model on the hub that drafts well for it
+    offsets: Mapping[str, float] = field(default_factory=dict)  # to add to what is stored, by the backends' names
+    # Where checkpoints of one config differ in their tensors' names: the layout of one that holds these.
+    fitted_to: "Callable[[Collection[str]], Layout] | None" = None
 
 
 @dataclass(frozen=True)
