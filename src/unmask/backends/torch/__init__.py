@@ -1,19 +1,25 @@
 """The PyTorch backends, for GPUs and for networks that only transformers runs. Their layers also serve training."""
 
+from __future__ import annotations
+
 import importlib.util
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from unmask.backends.interface import Backend, Denoiser
 from unmask.errors import UnmaskError
-from unmask.families.diffusion_gemma import CLASS as DIFFUSION_GEMMA
-from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.dflash import DFlash
+
+if TYPE_CHECKING:  # a pass needs only PyTorch and NumPy
+    from unmask.loading.checkpoint import Checkpoint
+    from unmask.loading.dflash import DFlash
 
 PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
 
 
 def open_torch(checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount) -> Backend:
     """Imports only what the checkpoint needs: transformers takes seconds."""
+    from unmask.families.diffusion_gemma import CLASS as DIFFUSION_GEMMA
+
     architecture = checkpoint.architecture
     arguments = (checkpoint, device, weights, threads, page_count)
     if architecture.transformers_class is None:

@@ -1,6 +1,9 @@
 """Runs an Architecture with PyTorch. Unless it routes to experts, the host waits for the device once in a pass."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,13 +12,24 @@ from unmask.backends.interface import Segment, SegmentOutput
 from unmask.backends.torch import layers
 from unmask.backends.torch.attention import PagedAttention
 from unmask.backends.torch.device import DeviceBackend
-from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.tensors import StoredTensors
+from unmask.errors import UnavailableError
+
+if TYPE_CHECKING:  # a pass needs only PyTorch and NumPy
+    from unmask.loading.checkpoint import Checkpoint
+    from unmask.loading.tensors import StoredTensors
 
 
 class TorchBackend(DeviceBackend):
     @torch.no_grad()
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
+        try:
+            return self._outputs(segments, *self._forward(segments))
+        except torch.OutOfMemoryError:
+            pass  # raised from here, the error would keep the pass's tensors alive
+        raise UnavailableError(f"{self.device} ran out of memory; shorten the request, or send it again later.")
+
+    def _forward(self, segments: Sequence[Segment]) -> tuple[Tensor, Mapping[int, Tensor]]:
+        """The last layer's output, and that of the layers that a segment wants."""
         shape = self.architecture
         rows = [(row.token, row.position, segment.adapted) for segment in segments for row in segment.rows]
         tokens, positions, adapted = torch.tensor(rows, device=self.device).T
@@ -30,14 +44,7 @@ class TorchBackend(DeviceBackend):
             x = layers.run_layer(self.tensors, layer, x, shape, turn, attend, traits)
             if layer in hidden_layers:
                 states[layer] = x
-
-        outputs = []
-        first = 0
-        for segment, samples in zip(segments, self._read(segments, x), strict=True):
-            own = [states[layer][first : first + len(segment.rows)] for layer in segment.hidden_layers]
-            outputs.append(SegmentOutput(samples, torch.stack(own, dim=1).float().cpu().numpy() if own else None))
-            first += len(segment.rows)
-        return outputs
+        return x, states
 
     def logits(self, x: Tensor) -> Tensor:
         return layers.logits(self.tensors, x, self.architecture.eps)

@@ -1,24 +1,33 @@
 """What every PyTorch backend has: a device, a paged cache on it, and a sampler that keeps the logits there."""
 
+from __future__ import annotations
+
 import contextlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import PAGE, Backend, SampledToken, Segment
+from unmask.backends.interface import PAGE, Backend, SampledToken, Segment, SegmentOutput
 from unmask.backends.torch import PageCount
 from unmask.backends.torch.attention import copy_page, places
-from unmask.backends.torch.sampling import pick_from, read_logits
+from unmask.backends.torch.sampling import Reads, pick_from, read_logits
+from unmask.backends.torch.transfer import received, sent
 from unmask.errors import UnmaskError
-from unmask.loading.checkpoint import Checkpoint
+
+if TYPE_CHECKING:  # a pass needs only PyTorch and NumPy
+    from unmask.loading.checkpoint import Checkpoint
 
 LOGIT_ROWS = 128  # logits exist for this many rows at a time
 
 
 class DeviceBackend(Backend):
+    _logit_rows = LOGIT_ROWS
+
     def __init__(self, checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount) -> None:
         torch.set_num_threads(threads)
         self.architecture = shape = checkpoint.architecture
@@ -49,12 +58,15 @@ class DeviceBackend(Backend):
         """Of some rows of the network's output, in float32."""
 
     def new_cache(self, layers: int, heads: int, head_dim: int) -> Tensor:
+        """Zeros, since attention that reads whole pages multiplies even the slots that it hides."""
         size = (layers, 2, self.page_count * PAGE, heads, head_dim)
-        return torch.empty(size, dtype=self.dtype, device=self.device)
+        if self.device.type == "cpu":  # where NumPy's take no memory until they are written
+            return torch.from_numpy(np.zeros(size, f"i{self.dtype.itemsize}")).view(self.dtype)
+        return torch.zeros(size, dtype=self.dtype, device=self.device)
 
     def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
-        sources = places(pages, slots)
-        targets = places(pages, range(start, start + len(slots)))
+        moves = np.stack([places(pages, slots), places(pages, range(start, start + len(slots)))])
+        sources, targets = sent(moves, self.device)
         for cache in self._caches:
             cache[:, :, targets] = cache[:, :, sources]
 
@@ -63,18 +75,28 @@ class DeviceBackend(Backend):
             copy_page(cache, source, target)
 
     def _read(self, segments: Sequence[Segment], x: Tensor) -> list[list[SampledToken | None]]:
+        return [output.samples for output in self._outputs(segments, x, {})]
+
+    def _outputs(self, segments: Sequence[Segment], x: Tensor, states: Mapping[int, Tensor]) -> list[SegmentOutput]:
         """Every read is sampled, on or off the accepted path: asking the host which to skip would cost more."""
-        logits_requests = [(segment, read) for segment in segments for read in segment.logits_requests]
+        reads = [(segment, read) for segment in segments for read in segment.logits_requests]
         rows = []
+        observed = {}
         first = 0
-        for segment in segments:
+        for index, segment in enumerate(segments):
             rows += [first + read.row for read in segment.logits_requests]
+            if own := [states[layer][first : first + len(segment.rows)] for layer in segment.hidden_layers]:
+                observed[index] = torch.stack(own, dim=1)
             first += len(segment.rows)
         top = min(max(segment.top for segment in segments), self.architecture.vocabulary)
-        pieces = [slice(start, start + LOGIT_ROWS) for start in range(0, len(logits_requests), LOGIT_ROWS)]
-        results = [read_logits(self.logits(x[rows[piece]]), logits_requests[piece], top) for piece in pieces]
-        on_host = iter(torch.cat(results).tolist() if results else [])
-        return [picks_of(segment, on_host) for segment in segments]
+        pieces = [slice(start, start + self._logit_rows) for start in range(0, len(reads), self._logit_rows)]
+        on_host = received([*observed.values(), *(self._sample(x, rows[own], reads[own], top) for own in pieces)])
+        hidden = dict(zip(observed, on_host, strict=False))
+        results = (result for piece in on_host[len(observed) :] for result in piece.tolist())
+        return [SegmentOutput(picks_of(segment, results), hidden.get(index)) for index, segment in enumerate(segments)]
+
+    def _sample(self, x: Tensor, rows: Sequence[int], reads: Reads, top: int) -> Tensor:
+        return read_logits(self.logits(x[sent(np.array(rows), self.device)]), reads, top)
 
     @contextlib.contextmanager
     def fitting(self, name: str) -> Iterator[None]:

@@ -1,53 +1,99 @@
 """Reads rows of logits on the device. It is the plain twin of the native sampler, noise included."""
 
+import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unmask.backends.interface import LogitsRequest, SampledToken, Sampling, Segment
+from unmask.backends.torch.transfer import sent
 
+Reads = Sequence[tuple[Segment, LogitsRequest]]
+
+SETTINGS = 7  # numbers for each read: see `settings_of`
 _COLDEST = 1e-6  # anything colder is greedy
 
 
-def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
-    """The noise of every token under each key: the top half of SplitMix64's outputs, as a Gumbel variable."""
-
-    def shifted(z: Tensor, bits: int) -> Tensor:
-        return (z >> bits) & ((1 << 64 - bits) - 1)  # PyTorch's shift keeps the sign
-
-    z = keys[:, None] + torch.arange(1, vocabulary + 1, device=keys.device) * _signed(0x9E3779B97F4A7C15)
-    z = (z ^ shifted(z, 30)) * _signed(0xBF58476D1CE4E5B9)
-    z = (z ^ shifted(z, 27)) * _signed(0x94D049BB133111EB)
-    bits = shifted(z ^ shifted(z, 31), 32)
-    # The largest noise comes from uniforms next to 1, which float32 can only tell apart by their distance from it.
-    uniform = (bits + 0.5) * 2**-32
-    distance = (2**32 - 1 - bits + 0.5) * 2**-32
-    return -torch.log(-torch.where(uniform < 0.5, uniform.log(), torch.log1p(-distance)))
-
-
-def read_logits(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsRequest]], top: int) -> Tensor:
+def read_logits(logits: Tensor, reads: Reads, top: int) -> Tensor:
     """Per row: pick, log-probability, entropy, the named token's score, `top` tokens and their log-probabilities."""
     device = logits.device
-    for row, (segment, wanted) in zip(logits, logits_requests, strict=True):
-        if len(wanted.repeated) and (penalty := segment.sampling.repetition_penalty) != 1:
-            seen = row[repeated := list(wanted.repeated)]
-            row[repeated] = torch.where(seen > 0, seen / penalty, seen * penalty)
-        if wanted.bias:
-            row[list(wanted.bias)] += torch.tensor(list(wanted.bias.values()), device=device)
-        if wanted.allowed is not None:
-            row.masked_fill_(~torch.from_numpy(wanted.allowed).to(device), -math.inf)
+    vocabulary = logits.shape[1]
+    samplings = [segment.sampling for segment, _ in reads]
+    adjust(logits, reads)
+    noise = None
+    if any(sampling.temperature >= _COLDEST for sampling in samplings):
+        noise = gumbel(sent(keys_of(reads), device), vocabulary)
+    settings = sent(settings_of(reads, vocabulary), device)
+    return with_top(*draw(logits, settings, noise, any(map(cuts_tail, samplings))), top)
 
-    samples, described = _draw(logits, logits_requests)
-    samples = samples[:, None]
-    logprobs = described.log_softmax(dim=1)
-    entropy = torch.special.entr(logprobs.exp()).sum(dim=1, keepdim=True)
-    named = torch.tensor([[wanted.score or 0] for _, wanted in logits_requests], device=device)
+
+def adjust(logits: Tensor, reads: Reads) -> None:
+    """Penalties, then biases, then masks. Each takes a few kernels, however many rows have it."""
+    device = logits.device
+    vocabulary = logits.shape[1]
+    flat = logits.view(-1)
+    penalised = []
+    biased = []
+    masks = {}
+    for row, (segment, wanted) in enumerate(reads):
+        first = row * vocabulary
+        if len(wanted.repeated) and (penalty := segment.sampling.repetition_penalty) != 1:
+            penalised.append((np.add(wanted.repeated, first), np.full(len(wanted.repeated), penalty)))
+        if wanted.bias:
+            biased.append((np.add(list(wanted.bias), first), np.array(list(wanted.bias.values()))))
+        if wanted.allowed is not None:
+            masks[row] = wanted.allowed
+
+    def gathered(edits: Sequence[tuple[NDArray[np.int64], NDArray[np.float64]]]) -> tuple[Tensor, Tensor]:
+        places, amounts = zip(*edits, strict=True)
+        return sent(np.concatenate(places), device), sent(np.concatenate(amounts, dtype=np.float32), device)
+
+    if penalised:
+        places, penalties = gathered(penalised)
+        seen = flat[places]
+        flat[places] = torch.where(seen > 0, seen / penalties, seen * penalties)
+    if biased:
+        flat.index_add_(0, *gathered(biased))
+    if masks:
+        rows = sent(np.array(list(masks)), device)
+        logits[rows] = torch.where(sent(np.stack(list(masks.values())), device), logits[rows], -math.inf)
+
+
+def settings_of(reads: Reads, vocabulary: int) -> NDArray[np.float32]:
+    """Temperature, min-p, top-k, top-p, whether there is noise, `Sampling.shaped`, and the token to score."""
+    rows = [(*_settings(segment.sampling, vocabulary), wanted.score or 0) for segment, wanted in reads]
+    return np.array(rows, np.float32)
+
+
+def keys_of(reads: Reads) -> NDArray[np.int64]:
+    return np.array([wanted.key for _, wanted in reads], np.uint64).view(np.int64)
+
+
+def cuts_tail(sampling: Sampling) -> bool:
+    """Whether its logits must be sorted, which costs more than all the rest of sampling."""
+    return (sampling.temperature >= _COLDEST or sampling.shaped) and (sampling.top_k > 0 or sampling.top_p < 1)
+
+
+def draw(logits: Tensor, settings: Tensor, noise: Tensor | None, sort: bool) -> tuple[Tensor, Tensor]:
+    """The first four columns of `read_logits`, and the log-probabilities that they describe."""
+    warm, shaped, named = settings[:, 4:].split(1, dim=1)
+    scaled = _tempered(logits, settings, sort)
+    picks = (scaled if noise is None else scaled + noise * warm).argmax(dim=1, keepdim=True)
+    logprobs = torch.where(shaped > 0, scaled, logits).log_softmax(dim=1)
+    entropy = torch.where(logprobs == -math.inf, 0, -logprobs * logprobs.exp()).sum(dim=1, keepdim=True)
+    checked = torch.where(entropy.isfinite(), picks, -1).float()  # float32 holds token ids exactly
+    return torch.cat([checked, logprobs.gather(1, picks), entropy, logprobs.gather(1, named.long())], dim=1), logprobs
+
+
+def with_top(columns: Tensor, logprobs: Tensor, top: int) -> Tensor:
+    if not top:
+        return columns
     best = logprobs.topk(top, dim=1)
-    checked = torch.where(entropy.isfinite(), samples, -1)
-    columns = (checked, logprobs.gather(1, samples), entropy, logprobs.gather(1, named), best.indices, best.values)
-    return torch.cat([column.float() for column in columns], dim=1)  # float32 holds token ids exactly
+    return torch.cat([columns, best.indices.float(), best.values], dim=1)
 
 
 def pick_from(row: list[float], segment: Segment, wanted: LogitsRequest) -> SampledToken:
@@ -60,39 +106,53 @@ def pick_from(row: list[float], segment: Segment, wanted: LogitsRequest) -> Samp
 
 def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
     """The logits that each row draws from: divided by its temperature unless it is greedy, then filtered."""
-    vocabulary = logits.shape[1]
-    device = logits.device
-    settings = [
-        (s.temperature if s.temperature >= _COLDEST else 1, s.min_p, min(s.top_k, vocabulary) or vocabulary, s.top_p)
-        for s in samplings
-    ]
-    temperature, min_p, top_k, top_p = torch.tensor(settings, dtype=torch.float32, device=device).split(1, dim=1)
+    settings = np.array([_settings(sampling, logits.shape[1]) for sampling in samplings], np.float32)
+    return _tempered(logits, sent(settings, logits.device), any(map(cuts_tail, samplings)))
+
+
+def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
+    """The noise of every token under each key."""
+    return gumbel_at(keys[:, None] + strides(vocabulary, keys.device))
+
+
+@functools.lru_cache(8)
+def strides(vocabulary: int, device: torch.device) -> Tensor:
+    """How far each token's state of SplitMix64 is from the key. A compiler would take this for index arithmetic."""
+    return torch.arange(1, vocabulary + 1, device=device) * _signed(0x9E3779B97F4A7C15)
+
+
+def gumbel_at(states: Tensor) -> Tensor:
+    """The top half of SplitMix64's outputs, as Gumbel variables."""
+
+    def shifted(z: Tensor, bits: int) -> Tensor:
+        return (z >> bits) & ((1 << 64 - bits) - 1)  # PyTorch's shift keeps the sign
+
+    z = (states ^ shifted(states, 30)) * _signed(0xBF58476D1CE4E5B9)
+    z = (z ^ shifted(z, 27)) * _signed(0x94D049BB133111EB)
+    bits = shifted(z ^ shifted(z, 31), 32)
+    # The largest noise comes from uniforms next to 1, which float32 can only tell apart by their distance from it.
+    uniform = (bits + 0.5) * 2**-32
+    distance = (2**32 - 1 - bits + 0.5) * 2**-32
+    return -torch.log(-torch.where(uniform < 0.5, uniform.log(), torch.log1p(-distance)))
+
+
+def _settings(sampling: Sampling, vocabulary: int) -> tuple[float, ...]:
+    warm = sampling.temperature >= _COLDEST
+    top_k = min(sampling.top_k, vocabulary) or vocabulary
+    return sampling.temperature if warm else 1, sampling.min_p, top_k, sampling.top_p, warm, sampling.shaped
+
+
+def _tempered(logits: Tensor, settings: Tensor, sort: bool) -> Tensor:
+    temperature, min_p, top_k, top_p = settings[:, :4].split(1, dim=1)
     scaled = (logits - logits.amax(dim=1, keepdim=True)) / temperature
-    if any(sampling.min_p for sampling in samplings):
-        scaled = scaled.masked_fill(scaled < min_p.log(), -math.inf)
-    if any(k < vocabulary or p < 1 for _, _, k, p in settings):
+    floor = min_p.log()
+    if sort:
         ordered = scaled.sort(dim=1, descending=True).values
-        within_k = torch.arange(vocabulary, device=device) < top_k
+        within_k = (torch.arange(logits.shape[1], device=logits.device) < top_k) & (ordered >= floor)
         mass = ordered.masked_fill(~within_k, -math.inf).softmax(dim=1).cumsum(dim=1)
         last = (within_k & ((mass < top_p) | (top_p >= 1))).sum(dim=1, keepdim=True).minimum(top_k.long() - 1)
-        scaled = scaled.masked_fill(scaled < ordered.gather(1, last), -math.inf)
-    return scaled
-
-
-def _draw(logits: Tensor, logits_requests: Sequence[tuple[Segment, LogitsRequest]]) -> tuple[Tensor, Tensor]:
-    """Each row's pick, and the logits that its Pick is to describe."""
-    samplings = [segment.sampling for segment, _ in logits_requests]
-    device = logits.device
-    flags = [(sampling.temperature >= _COLDEST, sampling.shaped) for sampling in samplings]
-    if not any(map(any, flags)):
-        return logits.argmax(dim=1), logits
-    scaled = tempered(logits, samplings)
-    warm, shaped = torch.tensor(flags, device=device).split(1, dim=1)
-    described = torch.where(shaped, scaled, logits)
-    if any(is_warm for is_warm, _ in flags):
-        keys = torch.tensor([_signed(wanted.key) for _, wanted in logits_requests], device=device)
-        scaled = scaled + gumbel(keys, logits.shape[1]) * warm
-    return scaled.argmax(dim=1), described
+        floor = floor.maximum(ordered.gather(1, last))
+    return scaled.masked_fill(scaled < floor, -math.inf)
 
 
 def _signed(bits: int) -> int:
