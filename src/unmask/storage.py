@@ -10,7 +10,7 @@ import os
 import time
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -74,12 +74,7 @@ class TensorFile:
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """A copy of rows [start, stop). Unlike a view, it leaves nothing resident once it is dropped."""
-        dtype, offset = self._locate(name)
-        rows, *rest = self.shape(name)
-        out = np.empty((min(rows, rows if stop is None else stop) - start, *rest), dtype)
-        with self.path.open("rb") as file:
-            _read_into(out, file, offset + start * out.strides[0])
-        return out
+        return read_rows(self.path, *self._locate(name), self.shape(name), start, stop)
 
     def table(self, name: str) -> "Table":
         return Table(self.path, *self._locate(name), self.shape(name))
@@ -96,7 +91,15 @@ class TensorFile:
 class Table:
     """A large matrix of which few rows are needed. They are read as they are asked for, so it takes no memory."""
 
-    def __init__(self, path: Path, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        dtype: np.dtype[Any],
+        offset: int,
+        shape: tuple[int, ...],
+        decode: Callable[[NDArray[Any]], Floats] = as_floats,
+    ) -> None:
+        self._decode = decode
         self._dtype = dtype
         self._offset = offset
         self._rows, self._width = shape
@@ -109,7 +112,18 @@ class Table:
             if not 0 <= row < self._rows:
                 raise IndexError(f"row {row} is outside a table of {self._rows}")
             _read_into(line, self._file, self._offset + row * line.nbytes)
-        return as_floats(out)
+        return self._decode(out)
+
+
+def read_rows(
+    path: Path, dtype: np.dtype[Any], offset: int, shape: tuple[int, ...], start: int, stop: int | None
+) -> NDArray[Any]:
+    """Rows [start, stop) of the array that lies at `offset`."""
+    rows, *rest = shape
+    out = np.empty((min(rows, rows if stop is None else stop) - start, *rest), dtype)
+    with path.open("rb") as file:
+        _read_into(out, file, offset + start * out.strides[0])
+    return out
 
 
 def _read_into(out: NDArray[Any], file: io.FileIO | io.BufferedReader, offset: int) -> None:

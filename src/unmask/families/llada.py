@@ -6,7 +6,7 @@ from unmask.families.architecture import Diffusion
 from unmask.families.layout import Layout, Names, usual_architecture, usual_layout
 from unmask.families.source import ModelFiles
 
-_KEYS = {
+KEYS = {
     "hidden_size": "d_model",
     "num_hidden_layers": "n_layers",
     "num_attention_heads": "n_heads",
@@ -36,7 +36,7 @@ _NAMES = Names(
 )
 # The config has switches for other networks, and most of these are not what its code assumes when they are left out.
 _ASSUMED = {"block_type": "sequential", "layer_norm_type": "default", "activation_type": "swiglu", "rope": False}
-_REQUIRED = {"block_type": "llama", "layer_norm_type": "rms", "rope": True, "layer_norm_with_affine": True}
+REQUIRED = {"block_type": "llama", "layer_norm_type": "rms", "rope": True, "layer_norm_with_affine": True}
 _OFF = (
     *("alibi", "attention_layer_norm", "input_emb_norm", "scale_logits", "multi_query_attention", "clip_qkv"),
     *("include_bias", "include_qkv_bias", "bias_for_layer_norm"),
@@ -44,10 +44,10 @@ _OFF = (
 
 
 def layout(source: ModelFiles) -> Layout:
-    config = source.config.spelt(**_KEYS).with_defaults(
+    config = source.config.spelt(**KEYS).with_defaults(
         **_ASSUMED, rms_norm_eps=1e-5, weight_tying=True, embedding_size=source.config.get("vocab_size")
     )
-    for key, value in (_REQUIRED | dict.fromkeys(_OFF, False) | {"block_group_size": 1}).items():
+    for key, value in (REQUIRED | dict.fromkeys(_OFF, False) | {"block_group_size": 1}).items():
         config.expect(key, value)
     architecture = replace(
         usual_architecture(config), diffusion=Diffusion("llada", "full", source.mask("<|mdm_mask|>"))

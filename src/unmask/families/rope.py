@@ -1,9 +1,11 @@
 """Rotary frequencies, with the scalings that stretch a model's context."""
 
 import math
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
 from unmask.families.architecture import Rope
 from unmask.families.config import Config
@@ -33,6 +35,10 @@ def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, in
     context = config.size("max_position_embeddings", 2048)
     frequencies = base_frequencies(theta, turned)
     scale = 1.0
+    if rope.get("frequency_factors"):  # how GGUF stores Llama 3's scaling
+        kind = Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=turned // 2, max_length=turned // 2)]
+        factors = rope.checked("frequency_factors", None, kind, "a positive number for each frequency")
+        frequencies = frequencies / np.array(factors, np.float32)
 
     kind_key = "rope_type" if rope.get("rope_type") else "type"
     match rope.get(kind_key, "default"):

@@ -1,24 +1,24 @@
 """What a family may consult to describe a checkpoint: its small files, its name, and the user's word."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from unmask.errors import UnmaskError
 from unmask.families.config import Config
-from unmask.families.tokenizer_files import TokenizerFiles, optional_json
+from unmask.families.small_files import SmallFiles
+from unmask.families.tokenizer_files import TokenizerFiles
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     name: str
-    folder: Path
+    files: SmallFiles
     config: Config
     tokens: TokenizerFiles
     variant: str | None
 
     def file(self, name: str) -> Config:
         """Another JSON file of the checkpoint, empty if there is none."""
-        return Config(optional_json(self.folder / name), f"The file {name} of {self.name}")
+        return Config(self.files.json(name), f"The file {name} of {self.name}")
 
     def mask(self, *spellings: str, otherwise: int | None = None) -> int:
         """The mask token: the config's, else the tokenizer's, else the one that the family's code has built in."""

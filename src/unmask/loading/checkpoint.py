@@ -1,21 +1,26 @@
 """A model's checkpoint, checked against its family before its weights are so much as downloaded."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unmask.families import read_layout
 from unmask.families.architecture import Architecture
 from unmask.families.config import Config
+from unmask.families.small_files import SmallFiles
 from unmask.families.source import ModelFiles
-from unmask.families.tokenizer_files import TokenizerFiles, optional_json
+from unmask.families.tokenizer_files import TokenizerFiles
 from unmask.loading import hub
 from unmask.loading.download import Needs
 from unmask.loading.tensors import StoredTensors
 from unmask.storage import read_json
+
+if TYPE_CHECKING:
+    from unmask.loading.gguf.model import GgufModel
 
 Admit = Callable[[Architecture], Needs]
 
@@ -25,16 +30,40 @@ class Checkpoint(StoredTensors):
 
     def __init__(self, source: str | Path, variant: str | None = None, admit: Admit | None = None) -> None:
         """`admit` may refuse the model, by raising, while that still saves the download."""
-        self.folder = hub.model_folder(source)
-        name = self.folder.resolve().name if hub.is_folder(source) else str(source)
-        self.config = Config(read_json(self.folder / "config.json"), f"The config of {source}")
-        self._vocabulary = TokenizerFiles(self.folder)
-        layout = read_layout(ModelFiles(name, self.folder, self.config, self._vocabulary, variant))
+        self._gguf = gguf = _open_gguf(source)
+        if gguf:
+            self.folder = gguf.place.parent
+            self.small_files: SmallFiles = gguf
+            self.config = gguf.config
+            name = gguf.name if os.path.isfile(os.path.expanduser(source)) else str(source)  # noqa: PTH111, PTH113
+        else:
+            self.folder = hub.model_folder(source)
+            self.small_files = SmallFiles(self.folder)
+            self.config = Config(read_json(self.folder / "config.json"), f"The config of {source}")
+            name = self.folder.resolve().name if hub.is_folder(source) else str(source)
+        self._vocabulary = TokenizerFiles(self.small_files)
+        layout = read_layout(ModelFiles(name, self.small_files, self.config, self._vocabulary, variant))
         needs = admit(layout.architecture) if admit else None
         self.variant = layout.variant
         self.draft_model = layout.draft_model
         self.template_defaults = layout.template_defaults
-        super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files, needs))
+        weights = gguf.weights(layout) if gguf else hub.weight_files(source, self.folder, layout.further_files, needs)
+        super().__init__(name, layout, weights)
+
+    @property
+    def quantisation(self) -> str | None:
+        """That of a GGUF file, such as Q4_K_M."""
+        return self._gguf.quantisation if self._gguf else None
+
+    def repacking_note(self, weights: str) -> str | None:
+        """What becomes of a file that has fewer bits than int8, when it runs with these weights."""
+        if not self._gguf or self._gguf.bits_per_weight > 8:
+            return None
+        if weights == "int4":
+            return f"{self.quantisation} is rounded a second time, to int4, which costs quality; int8 does not."
+        return (
+            f"{self.quantisation} is widened to {weights}, so as to lose no more quality, and takes {weights}'s memory."
+        )
 
     @property
     def trained_architecture(self) -> Architecture:
@@ -75,4 +104,22 @@ class Checkpoint(StoredTensors):
         return self._vocabulary.tokenizer_text()
 
     def optional_json(self, file_name: str) -> dict[str, Any]:
-        return optional_json(self.folder / file_name)
+        return self.small_files.json(file_name)
+
+    @property
+    def chat_template(self) -> str | None:
+        if self.small_files.has("chat_template.jinja"):
+            return self.small_files.text("chat_template.jinja")
+        source = self.optional_json("tokenizer_config.json").get("chat_template")
+        if isinstance(source, list):
+            entries = (entry for entry in source if isinstance(entry, dict))
+            source = next((entry.get("template") for entry in entries if entry.get("name") == "default"), None)
+        return source if isinstance(source, str) else None
+
+
+def _open_gguf(source: str | Path) -> "GgufModel | None":
+    if not os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113
+        return None
+    from unmask.loading.gguf.model import GgufModel  # the library takes a while to import
+
+    return GgufModel(Path(path))

@@ -58,7 +58,7 @@ class Changes:
         metadata = {
             "format": _FORMAT,
             "version": FORMAT_VERSION,
-            "parent": parent.name if "/" in parent.name else str(parent.folder.resolve()),
+            "parent": parent.name if "/" in parent.name else str(parent.place),
             "fingerprint": parent.fingerprint,
             "recipe": self.recipe.to_json(),
             "legs": json.dumps(self.legs),
@@ -79,11 +79,11 @@ class Converted(Checkpoint):
     def __init__(self, path: Path, admit: Admit | None = None) -> None:
         self._changes = file = _open(path)
         source = path.parent if (path.parent / "config.json").exists() else file.metadata.get("parent", "")
-        if Path(source).is_absolute() and not hub.is_folder(source):
+        if Path(source).is_absolute() and not Path(source).exists():
             raise UnmaskError(f"{path} needs its parent, {source}, which is gone; copy the parent's files beside it.")
         self._parent = parent = Checkpoint(source, admit=admit)
         recipe, _ = _checked(file, parent)
-        super().__init__(parent.folder)
+        super().__init__(parent.small_files.place)
         self.name = path.parent.resolve().name
         self.files = [*parent.files, file]
         self.fingerprint = f"{parent.fingerprint}-converted"

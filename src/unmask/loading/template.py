@@ -27,12 +27,7 @@ def with_image_marks(text: str, offsets: Iterable[int]) -> str:
 class ChatTemplate:
     def __init__(self, checkpoint: Checkpoint) -> None:
         config = checkpoint.optional_json("tokenizer_config.json")
-        separate = checkpoint.folder / "chat_template.jinja"
-        source = separate.read_text("utf-8-sig", "replace") if separate.is_file() else config.get("chat_template")
-        if isinstance(source, list):
-            entries = (entry for entry in source if isinstance(entry, dict))
-            source = next((entry.get("template") for entry in entries if entry.get("name") == "default"), None)
-        self._source = source if isinstance(source, str) else None
+        self._source = checkpoint.chat_template
         self._compiled: jinja2.Template | None = None
         self._defaults = {"add_generation_prompt": True, **checkpoint.template_defaults}
         self.named_tokens: dict[str, str] = {

@@ -1,9 +1,12 @@
 """A checkpoint's tensors under the names that the backends use, checked before anything is loaded."""
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from unmask.errors import UnmaskError
+from unmask.families.architecture import Shapes
 from unmask.families.layout import Layout
 from unmask.storage import Floats, Table, TensorFile, as_floats
 
@@ -23,37 +26,92 @@ def misshapen_tensor(stored: str, found: Iterable[int], wanted: Iterable[int]) -
     return UnmaskError(f"The tensor {stored} has the shape {tuple(found)}, not {tuple(wanted)}; {_REMEDY}.")
 
 
+def stored_shapes(layout: Layout) -> Shapes:
+    # Of the parts of a fused tensor, the last one shows how many rows the whole has.
+    return {stored: (first + rows, *rest) for stored, (rows, *rest), first in layout.locations.values()}
+
+
+class WeightFile(Protocol):
+    path: Path
+
+
+class Weights(ABC):
+    """Gives a tensor by the name that its family has for it, whatever the file."""
+
+    files: Sequence[WeightFile]
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def shape(self, stored: str) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def read(self, stored: str, start: int, stop: int) -> Floats: ...
+
+    @abstractmethod
+    def table(self, stored: str) -> Table: ...
+
+    def spelling(self, stored: str) -> str:
+        """The files' own name for it."""
+        return stored
+
+
+class Safetensors(Weights):
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self.files = files = [TensorFile(path) for path in paths]
+        self._file_of = {stored: file for file in files for stored in file}
+        for stored, file in self._file_of.items():
+            if file.dtype(stored) not in _FLOAT_TYPES and not stored.endswith("position_ids"):
+                raise UnmaskError(f"The tensor {stored} holds {file.dtype(stored)}; use an unquantised checkpoint.")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._file_of)
+
+    def shape(self, stored: str) -> tuple[int, ...]:
+        return self._file_of[stored].shape(stored)
+
+    def read(self, stored: str, start: int, stop: int) -> Floats:
+        return as_floats(self._file_of[stored].read(stored, start, stop))
+
+    def table(self, stored: str) -> Table:
+        return self._file_of[stored].table(stored)
+
+
 class StoredTensors:
-    def __init__(self, name: str, layout: Layout, paths: Iterable[Path]) -> None:
+    def __init__(self, name: str, layout: Layout, weights: Weights | Iterable[Path]) -> None:
+        """Paths are those of safetensors files."""
         self.name = name
         self.architecture = layout.architecture
-        self.files = [TensorFile(path) for path in paths]
         self.names = list(layout.locations)
         self._layout = layout
-        self._file_of = {stored: file for file in self.files for stored in file}
-        self._check()
+        self._weights = weights if isinstance(weights, Weights) else Safetensors(weights)
+        self.files = self._weights.files
+        if not self.architecture.transformers_class:  # else only that class knows its tensors
+            self._check()
+
+    @property
+    def place(self) -> Path:
+        """What these tensors share with no others: their folder, or the file itself if that is all of a model."""
+        last = self.files[-1]
+        folder = last.path.parent.resolve()
+        return folder if isinstance(last, TensorFile) else folder / self.files[0].path.name
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Floats:
         stored, (rows, *_), first = self._layout.locations[name]
         stop = rows if stop is None else min(stop, rows)
-        return as_floats(self._file_of[stored].read(stored, first + start, first + stop))
+        return self._weights.read(stored, first + start, first + stop)
 
     def table(self, name: str) -> Table:
-        stored = self._layout.locations[name].stored
-        return self._file_of[stored].table(stored)
+        return self._weights.table(self._layout.locations[name].stored)
 
     def _check(self) -> None:
-        # Of the parts of a fused tensor, the last one shows how many rows the whole has.
-        shapes = {stored: (first + rows, *rest) for stored, (rows, *rest), first in self._layout.locations.values()}
-        for stored, file in self._file_of.items():
-            if file.dtype(stored) not in _FLOAT_TYPES and not stored.endswith("position_ids"):
-                raise UnmaskError(f"The tensor {stored} holds {file.dtype(stored)}; use an unquantised checkpoint.")
-        if self.architecture.transformers_class:
-            return  # only that class knows its tensors
+        held = set(self._weights)
+        shapes = stored_shapes(self._layout)
         for stored, shape in shapes.items():
-            if stored not in self._file_of:
-                raise missing_tensor(self.name, stored)
-            if (found := self._file_of[stored].shape(stored)) != shape:
+            if stored not in held:
+                raise missing_tensor(self.name, self._weights.spelling(stored))
+            if (found := self._weights.shape(stored)) != shape:
                 raise misshapen_tensor(stored, found, shape)
-        if extra := self._file_of.keys() - shapes.keys() - self._layout.unused:
+        if extra := held - shapes.keys() - self._layout.unused:
             raise unexpected_tensor(self.name, min(extra))

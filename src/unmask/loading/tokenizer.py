@@ -140,8 +140,8 @@ class Tokenizer:
         try:
             tokenizer = tokenizers.Tokenizer.from_str(text)
         except Exception as error:  # the library raises nothing narrower
-            path = self._checkpoint.folder / "tokenizer.json"
-            culprit = path if path.exists() else f"{path.with_name('vocab.json')} with merges.txt"
+            files = self._checkpoint.small_files
+            culprit = files.describe("tokenizer.json" if files.has("tokenizer.json") else "vocab.json with merges.txt")
             raise UnmaskError(f"{culprit} is not a valid tokenizer; download or copy it again.") from error
         tokenizer.no_truncation()
         tokenizer.no_padding()

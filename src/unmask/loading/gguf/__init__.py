@@ -1,0 +1,1 @@
+"""GGUF files, each read as the checkpoint that llama.cpp's converter made it from."""
