@@ -72,9 +72,9 @@ class TensorFile:
         dtype, offset = self._locate(name)
         return np.ndarray(self.shape(name), dtype, self._mapping, offset)
 
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+    def read(self, name: str, start: int = 0, stop: int | None = None, shape: tuple[int, ...] = ()) -> NDArray[Any]:
         """A copy of rows [start, stop). Unlike a view, it leaves nothing resident once it is dropped."""
-        return read_rows(self.path, *self._locate(name), self.shape(name), start, stop)
+        return read_rows(self.path, *self._locate(name), shape or self.shape(name), start, stop)
 
     def table(self, name: str) -> "Table":
         return Table(self.path, *self._locate(name), self.shape(name))

@@ -1,7 +1,6 @@
 """A model's checkpoint, checked against its family before its weights are so much as downloaded."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -35,12 +34,11 @@ class Checkpoint(StoredTensors):
             self.folder = gguf.place.parent
             self.small_files: SmallFiles = gguf
             self.config = gguf.config
-            name = gguf.name if os.path.isfile(os.path.expanduser(source)) else str(source)  # noqa: PTH111, PTH113
         else:
             self.folder = hub.model_folder(source)
             self.small_files = SmallFiles(self.folder)
             self.config = Config(read_json(self.folder / "config.json"), f"The config of {source}")
-            name = self.folder.resolve().name if hub.is_folder(source) else str(source)
+        name = gguf.name if gguf and hub.is_local(source) else hub.name_of(source)
         self._vocabulary = TokenizerFiles(self.small_files)
         layout = read_layout(ModelFiles(name, self.small_files, self.config, self._vocabulary, variant))
         needs = admit(layout.architecture) if admit else None
@@ -85,7 +83,8 @@ class Checkpoint(StoredTensors):
         It hashes each tensor's shape and first row. Denoisers store it, so it must never change.
         """
         digest = hashlib.sha256()
-        for name, (_, shape, _) in sorted(self._layout.locations.items()):
+        hashed = {} if self.architecture.transformers_class else self._layout.locations
+        for name, (_, shape, _) in sorted(hashed.items()):
             digest.update(f"{name}{list(shape)}".encode())
             digest.update(self.read(name, 0, 1 if len(shape) > 1 else None).tobytes())
         return digest.hexdigest()[:16]
@@ -118,8 +117,8 @@ class Checkpoint(StoredTensors):
 
 
 def _open_gguf(source: str | Path) -> "GgufModel | None":
-    if not os.path.isfile(path := os.path.expanduser(source)):  # noqa: PTH111, PTH113
+    if not (path := hub.gguf_file(source)):
         return None
     from unmask.loading.gguf.model import GgufModel  # the library takes a while to import
 
-    return GgufModel(Path(path))
+    return GgufModel(path)
