@@ -19,7 +19,14 @@ FORMAT_VERSION = "1"
 _FORMAT = "unmask-training-text"
 SHARDS = f"{'[0-9]' * 8}-{'[0-9a-f]' * 8}.safetensors"  # the pattern of their names
 _SHORTLIST = 4096
-_STORED = ("tokens", "likeliest", "chances", "states")  # the format's names for an answer's arrays
+# An answer's arrays, and the format's names for them.
+_STORED = {
+    "tokens": "tokens",
+    "likeliest": "likeliest",
+    "probabilities": "chances",
+    "states": "states",
+    "draft_prompt": "draft_prompt",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class WrittenAnswer:
     likeliest: NDArray[np.int32]  # [answer tokens, k]: the model's first choices at each
     probabilities: Floats  # and their probabilities
     states: NDArray[np.float16] | None = None  # [tokens - 1, hidden_layers, hidden], each scaled to a mean square of 1
+    draft_prompt: NDArray[np.int32] | None = None  # in a draft model's template and tokens
 
 
 class _Entry(NamedTuple):
@@ -59,8 +67,9 @@ class Corpus:
 
     def __getitem__(self, index: int) -> WrittenAnswer:
         _, shard, place, prompt_length = self._answers[index]
-        names = (f"{place}.{field}" for field in _STORED)
-        return WrittenAnswer(prompt_length, *(shard.read(name) for name in names if name in shard))
+        names = {field: f"{place}.{stored}" for field, stored in _STORED.items()}
+        arrays = {field: shard.read(name) for field, name in names.items() if name in shard}
+        return WrittenAnswer(prompt_length, **arrays)
 
     def answer_length(self, index: int) -> int:
         _, shard, place, _ = self._answers[index]
@@ -81,12 +90,10 @@ class Corpus:
         """`prompts_used` is the run's total so far, and `seconds` the time that these answers took."""
         path = self._folder / f"{prompts_used:08}-{uuid.uuid4().hex[:8]}.safetensors"
         tensors = [
-            (f"{place}.{field}", value)
+            (f"{place}.{stored}", array)
             for place, answer in enumerate(answers)
-            for field, value in zip(
-                _STORED, (answer.tokens, answer.likeliest, answer.probabilities, answer.states), strict=True
-            )
-            if value is not None
+            for field, stored in _STORED.items()
+            if (array := getattr(answer, field)) is not None
         ]
         progress = {"answers": str(len(answers)), "prompts_used": str(prompts_used), "seconds": str(seconds)}
         write_tensors(path, tensors, {"format": _FORMAT, "version": FORMAT_VERSION, **progress})

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from unmask.backends.interface import Sampling
@@ -34,6 +34,7 @@ class Question(NamedTuple):
     prompt: Sequence[int]
     sampling: Sampling = Sampling()
     answer: Sequence[int] = ()  # if the user gave one
+    draft_prompt: Sequence[int] = ()
 
 
 class Questions:
@@ -69,13 +70,19 @@ class Questions:
         index = self._index_of(number)
         prompt = self.encoded(index)
         text = self._text(index)
+        draft_prompt = self._runtime.draft_prompt(self.messages(index))
         if isinstance(text, Turn):
             answer = self._answer(text)
             if len(answer) > answer_tokens:
                 self.shortened.add(index)
-            return Question(prompt, answer=answer)
+            return Question(prompt, answer=answer, draft_prompt=draft_prompt)
         is_repeat = index != self._held_out + number
-        return Question(prompt, Sampling(_TEMPERATURE if is_repeat or number % 2 == 0 else 0, seed=number + 1))
+        sampling = Sampling(_TEMPERATURE if is_repeat or number % 2 == 0 else 0, seed=number + 1)
+        return Question(prompt, sampling, draft_prompt=draft_prompt)
+
+    def messages(self, index: int) -> Sequence[Mapping[str, str]]:
+        text = self._text(index)
+        return text.context if isinstance(text, Turn) else [{"role": "user", "content": self._cut(text, index)}]
 
     def encoded(self, index: int) -> list[int]:
         tokenizer = self._runtime.tokenizer
@@ -85,13 +92,17 @@ class Questions:
                 return self._fitted(tokenizer.encode_chat(text.context), index)
             except RequestError as error:
                 raise UnmaskError(f"{text.place}: {error}") from error
-        own = tokenizer.encode(text[: 16 * _MAX_TOKENS], add_special_tokens=False)
-        if len(own) > _MAX_TOKENS:
-            self.shortened.add(index)
-            text = tokenizer.decode(own[:_MAX_TOKENS])
         if tokenizer.template.exists:
-            return self._fitted(tokenizer.encode_chat([{"role": "user", "content": text}]), index)
-        return self._fitted(tokenizer.encode(text), index)
+            return self._fitted(tokenizer.encode_chat(self.messages(index)), index)
+        return self._fitted(tokenizer.encode(self._cut(text, index)), index)
+
+    def _cut(self, text: str, index: int) -> str:
+        tokenizer = self._runtime.tokenizer
+        tokens = tokenizer.encode(text[: 16 * _MAX_TOKENS], add_special_tokens=False)
+        if len(tokens) <= _MAX_TOKENS:
+            return text
+        self.shortened.add(index)
+        return tokenizer.decode(tokens[:_MAX_TOKENS])
 
     def _fitted(self, prompt: list[int], index: int) -> list[int]:
         """Half of the context is the answer's."""

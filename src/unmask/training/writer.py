@@ -30,6 +30,7 @@ class _Recorder(PlainDecoder):
 
     def __init__(self, question: Question, max_tokens: int, writer: "Writer") -> None:
         self._given = question.answer
+        self.draft_prompt = question.draft_prompt
         max_tokens = min(max_tokens, len(self._given) or max_tokens)
         constraint = Constraint(writer.tokenizer.end_tokens)
         super().__init__(GenerationParams(question.prompt, max_tokens, question.sampling, constraint, top=_LIKELIEST))
@@ -127,4 +128,5 @@ def _answer_of(recorder: _Recorder) -> WrittenAnswer:
         likeliest=top[..., 0].astype(np.int32),
         probabilities=np.exp(top[..., 1]).astype(np.float32),
         states=recorder.states[: len(recorder.tokens) - 1] if recorder.states.size else None,
+        draft_prompt=np.array(recorder.draft_prompt, np.int32) if recorder.draft_prompt else None,
     )
