@@ -57,6 +57,15 @@ def cached(source: StoredTensors, identity: list[object], weights: str, sizes: S
     return packed
 
 
+def files_at(place: Path) -> list[Path]:
+    """All that has been packed from the weights at `place`, of any type, with locks and what a killed run left."""
+    return sorted((system.home() / "packed").glob(f"{_prefix(place)}-*"))
+
+
+def _prefix(place: Path) -> str:
+    return hashlib.sha256(bytes(place)).hexdigest()[:16]
+
+
 def _shards(sizes: Sequence[int]) -> list[range]:
     cuts = [0]
     for end in range(1, len(sizes)):
@@ -66,7 +75,7 @@ def _shards(sizes: Sequence[int]) -> list[range]:
 
 
 def _paths(source: StoredTensors, weights: str, count: int) -> list[Path]:
-    place = hashlib.sha256(bytes(source.files[-1].path.parent.resolve())).hexdigest()[:16]
+    place = _prefix(source.files[-1].path.parent.resolve())
     numbers = ["", *(f"-{number}" for number in range(1, count))]
     return [system.home() / "packed" / f"{place}-{weights}{number}.safetensors" for number in numbers]
 
