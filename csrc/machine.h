@@ -1,6 +1,7 @@
 // What every operation runs on: one kernel table and one pool.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -15,14 +16,16 @@ namespace unmask {
 struct Machine {
   Machine(const Kernels& chosen, int threads) : kernels(chosen), pool(threads) {}
 
-  Prefetch prefetch_for(size_t rows) const {
-    return rows <= prefetches.size() ? prefetches[rows - 1] : Prefetch::kNextTile;
+  Schedule schedule_for(Format format, size_t rows) const {
+    const std::vector<Schedule>& timed = format == Format::kInt4 ? int4_schedules : int8_schedules;
+    if (timed.empty()) return rows == 1 ? Schedule::kUnaided : Schedule::kNextTile;
+    return timed[std::min(rows, timed.size()) - 1];
   }
 
   const Kernels& kernels;
   Pool pool;
-  std::vector<Prefetch> prefetches{Prefetch::kNone};  // for one row, two rows, ...
-  std::mutex in_use;                                  // the pool and all scratch memory serve one caller at a time
+  std::vector<Schedule> int8_schedules, int4_schedules;  // for one row, two rows, ... and the last for any more
+  std::mutex in_use;                                     // the pool and all scratch memory serve one caller at a time
 };
 
 // Becomes a ValueError in Python.

@@ -19,7 +19,7 @@ struct Matrix {
   }
 
   Product times(const Machine& machine, const void* x, int rows, Emit emit, float* out, int width) const {
-    return {format, tiles, scales, bias, x, rows, inputs, emit, out, width, machine.prefetch_for(rows)};
+    return {format, tiles, scales, bias, x, rows, inputs, emit, out, width, machine.schedule_for(format, rows)};
   }
 };
 

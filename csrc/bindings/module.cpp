@@ -13,6 +13,11 @@ const Kernels& kernels_named(const std::string& name) {
   throw std::invalid_argument("this CPU cannot run the kernels named " + name);
 }
 
+std::vector<Schedule>& schedules_of(PyMachine& machine, const std::string& weights) {
+  require(weights == "int8" || weights == "int4", "only quantised weights have schedules");
+  return weights == "int4" ? machine.int4_schedules : machine.int8_schedules;
+}
+
 void pack_tiles(PyMachine& machine, Array<const float, 2> weights, Array<uint8_t, 3> tiles, Array<float, 1> scales) {
   require(is_size(weights.shape(0)) && is_size(weights.shape(1)), "weights have an impossible size");
   const int outputs = static_cast<int>(weights.shape(0)), inputs = static_cast<int>(weights.shape(1));
@@ -123,10 +128,11 @@ NB_MODULE(_core, module) {
 
   nb::enum_<Emit>(module, "Emit").value("STORE", Emit::kStore).value("ADD", Emit::kAdd).value("SWIGLU", Emit::kSwiGlu);
 
-  nb::enum_<Prefetch>(module, "Prefetch")
-      .value("NONE", Prefetch::kNone)
-      .value("AHEAD", Prefetch::kAhead)
-      .value("NEXT_TILE", Prefetch::kNextTile);
+  nb::enum_<Schedule>(module, "Schedule")
+      .value("UNAIDED", Schedule::kUnaided)
+      .value("AHEAD", Schedule::kAhead)
+      .value("NEXT_TILE", Schedule::kNextTile)
+      .value("EXPANDED", Schedule::kExpanded);
 
   nb::class_<PyMatrix>(module, "Matrix")
       .def(nb::init<decltype(PyMatrix::tiles), std::optional<Vector>, std::optional<Vector>, int>(), "tiles"_a,
@@ -141,12 +147,13 @@ NB_MODULE(_core, module) {
           },
           "kernels"_a, "threads"_a)
       .def(
-          "prefetch_by_rows",
-          [](PyMachine& self, std::vector<Prefetch> prefetches) {
+          "schedule_by_rows",
+          [](PyMachine& self, const std::string& weights, std::vector<Schedule> schedules) {
             Working working(self);
-            self.prefetches = std::move(prefetches);
+            schedules_of(self, weights) = std::move(schedules);
           },
-          "prefetches"_a)
+          "weights"_a, "schedules"_a)
+      .def("schedules", schedules_of, "weights"_a)
       .def("pack", pack_tiles, "weights"_a, output("tiles"), output("scales"))
       .def("multiply", multiply, "matrix"_a, "x"_a, output("out"), "emit"_a = Emit::kStore, "norm"_a = nb::none(),
            "eps"_a = 0.0f)

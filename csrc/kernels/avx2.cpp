@@ -26,10 +26,6 @@ struct Avx2 {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
   }
 
-  static UNMASK_INLINE UnsignedShorts load_bytes(const uint8_t* from) {
-    return (UnsignedShorts)_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
-  }
-
   // As a float, because that broadcast is a little faster on Zen 3 than the integer one.
   static UNMASK_INLINE UnsignedShorts broadcast(const void* four_bytes) {
     float word;
@@ -46,9 +42,8 @@ struct Avx2 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t, const Group* x, int stride, auto& prefetcher,
-                                           float* sums) {
-    PairProducts<Avx2>::multiply_group<Rows>(weights, sizeof(Ints), x, stride, prefetcher, sums);
+  static UNMASK_INLINE void multiply_group(auto weights, const Group* x, int stride, auto& prefetcher, float* sums) {
+    PairProducts<Avx2>::multiply_group<Rows>(weights, x, stride, prefetcher, sums);
   }
 };
 

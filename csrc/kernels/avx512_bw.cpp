@@ -7,10 +7,6 @@ namespace unmask {
 namespace {
 
 struct Avx512Bw : Avx512 {
-  static UNMASK_INLINE UnsignedShorts load_bytes(const uint8_t* from) {
-    return (UnsignedShorts)_mm512_loadu_si512(from);
-  }
-
   static UNMASK_INLINE UnsignedShorts broadcast(const void* four_bytes) {
     int32_t word;
     std::memcpy(&word, four_bytes, sizeof word);
@@ -26,9 +22,8 @@ struct Avx512Bw : Avx512 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t panel_bytes, const Group* x, int stride,
-                                           auto& prefetcher, float* sums) {
-    PairProducts<Avx512Bw>::multiply_group<Rows>(weights, panel_bytes, x, stride, prefetcher, sums);
+  static UNMASK_INLINE void multiply_group(auto weights, const Group* x, int stride, auto& prefetcher, float* sums) {
+    PairProducts<Avx512Bw>::multiply_group<Rows>(weights, x, stride, prefetcher, sums);
   }
 };
 

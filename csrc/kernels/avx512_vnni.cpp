@@ -16,13 +16,12 @@ struct Avx512Vnni : Avx512 {
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t panel_bytes, const Group* x, int stride,
-                                           auto& prefetcher, float* sums) {
+  static UNMASK_INLINE void multiply_group(auto weights, const Group* x, int stride, auto& prefetcher, float* sums) {
     __m512i exact[Rows][2];
     UNMASK_UNROLL for (int r = 0; r < Rows; ++r) exact[r][0] = exact[r][1] = _mm512_set1_epi32(x[r * stride].start);
-    UNMASK_UNROLL for (int at = 0; at < kGroup; at += 4, weights += 64) {
+    UNMASK_UNROLL for (int at = 0; at < kGroup; at += 4) {
       if (at % (kRun / 2) == 0) prefetcher.step();
-      const __m512i first = _mm512_loadu_si512(weights), second = _mm512_loadu_si512(weights + panel_bytes);
+      const auto first = (__m512i)weights.load(at / 4, 0), second = (__m512i)weights.load(at / 4, kPanel);
       UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
         int32_t word;
         std::memcpy(&word, x[r * stride].codes + at, sizeof word);

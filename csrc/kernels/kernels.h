@@ -14,11 +14,13 @@ enum class Emit {
   kSwiGlu,  // a tile holds 16 gates, then their 16 values, and yields 16 outputs
 };
 
-// How an int8 product keeps memory busy. All ways give the same bits, and CPUs differ in which is fastest.
-enum class Prefetch : uint8_t {
-  kNone,      // the hardware follows the two panels by itself
-  kAhead,     // one group ahead in this tile, if one sweep holds the rows
-  kNextTile,  // two or more sweeps share the fetching of the next tile
+// How a quantised product gets its weights to the registers. All ways give the same bits, and CPUs differ in which is
+// fastest.
+enum class Schedule : uint8_t {
+  kUnaided,   // the hardware prefetches by itself
+  kAhead,     // a little way ahead in this tile, if one sweep holds the rows
+  kNextTile,  // the sweeps share the fetching of the next tile
+  kExpanded,  // int4 is expanded to int8 in the cache, once for all sweeps
 };
 
 struct Product {
@@ -32,7 +34,7 @@ struct Product {
   Emit emit;
   float* out;  // [rows][width]
   int width;
-  Prefetch prefetch = Prefetch::kNextTile;
+  Schedule schedule = Schedule::kNextTile;
 };
 
 // One layer's keys and values for one KV head.

@@ -23,28 +23,25 @@ struct Neon {
 
   // Four inputs, picked from `codes` by `Lane`, times 16 outputs.
   template <int Lane, int Rows>
-  static UNMASK_INLINE void add_dots(const uint8_t* weights, const int8x16_t (&codes)[Rows],
-                                     int32x4_t (&exact)[Rows][4]) {
+  static UNMASK_INLINE void add_dots(auto weights, int line, const int8x16_t (&codes)[Rows], int32x4_t (&exact)[Rows][4]) {
     UNMASK_UNROLL for (int v = 0; v < 4; ++v) {
       // sdot wants both sides signed, and flipping the top bit removes the offset.
-      const int8x16_t w =
-          vreinterpretq_s8_u8(veorq_u8(vld1q_u8(weights + Lane * 64 + v * 16), vdupq_n_u8(kCodeOffset)));
+      const auto w = (int8x16_t)(weights.load(line + Lane, v * kLanes) ^ 0x8080);
       UNMASK_UNROLL for (int r = 0; r < Rows; ++r) exact[r][v] = vdotq_laneq_s32(exact[r][v], w, codes[r], Lane);
     }
   }
 
   template <int Rows>
-  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t, const Group* x, int stride, auto& prefetcher,
-                                           float* sums) {
+  static UNMASK_INLINE void multiply_group(auto weights, const Group* x, int stride, auto& prefetcher, float* sums) {
     int32x4_t exact[Rows][4] = {};
     for (int at = 0; at < kGroup; at += 16) {
       if (at % kRun == 0) prefetcher.step();
       int8x16_t codes[Rows];
       UNMASK_UNROLL for (int r = 0; r < Rows; ++r) codes[r] = vld1q_s8(x[r * stride].codes + at);
-      add_dots<0>(weights + at * kPanel, codes, exact);
-      add_dots<1>(weights + at * kPanel, codes, exact);
-      add_dots<2>(weights + at * kPanel, codes, exact);
-      add_dots<3>(weights + at * kPanel, codes, exact);
+      add_dots<0>(weights, at / 4, codes, exact);
+      add_dots<1>(weights, at / 4, codes, exact);
+      add_dots<2>(weights, at / 4, codes, exact);
+      add_dots<3>(weights, at / 4, codes, exact);
     }
     UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
       UNMASK_UNROLL for (int v = 0; v < 4; ++v) {

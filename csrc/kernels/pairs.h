@@ -2,7 +2,7 @@
 // formats.h says why that is exact.
 #pragma once
 
-#include "simd.h"
+#include "codes.h"
 
 namespace unmask {
 
@@ -14,29 +14,29 @@ class PairProducts {
   using Shorts = typename Isa::UnsignedShorts;
 
  public:
-  // Covers two vectors of outputs, whose weights lie `apart` bytes from each other.
+  // Covers two vectors of outputs.
   template <int Rows>
-  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t apart, const Group* x, int stride,
-                                           auto& prefetcher, float* sums) {
+  static UNMASK_INLINE void multiply_group(auto weights, const Group* x, int stride, auto& prefetcher, float* sums) {
     Ints earlier[Rows][2];  // the group's sums so far, so that it is scaled only once
     UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run) {
       UNMASK_UNROLL for (int column = 0; column < Isa::kInt8Columns; column += kPanel) prefetcher.step();
-      multiply_run<Rows>(weights + run * kPanelRunBytes, apart, x, stride, run, earlier, sums);
+      multiply_run<Rows>(weights, x, stride, run, earlier, sums);
     }
   }
 
  private:
   template <int Rows>
-  static UNMASK_INLINE void multiply_run(const uint8_t* weights, size_t apart, const Group* x, int stride, int run,
-                                         Ints (&earlier)[Rows][2], float* sums) {
+  static UNMASK_INLINE void multiply_run(auto weights, const Group* x, int stride, int run, Ints (&earlier)[Rows][2],
+                                         float* sums) {
     Shorts lanes[Rows][2];
     UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
       lanes[r][0] = lanes[r][1] = Isa::broadcast(x[r * stride].lane_starts[run]);
     }
-    UNMASK_UNROLL for (int at = 0; at < kRun; at += 4, weights += 4 * kPanel) {
-      const Shorts first = Isa::load_bytes(weights), second = Isa::load_bytes(weights + apart);
+    UNMASK_UNROLL for (int within = 0; within < kRunLines; ++within) {
+      const int line = run * kRunLines + within;
+      const Shorts first = weights.load(line, 0), second = weights.load(line, Isa::kLanes);
       UNMASK_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Shorts codes = Isa::broadcast(x[r * stride].codes + run * kRun + at);
+        const Shorts codes = Isa::broadcast(x[r * stride].codes + 4 * line);
         lanes[r][0] += Isa::multiply_pairs(first, codes);
         lanes[r][1] += Isa::multiply_pairs(second, codes);
 #ifdef __AVX2__  // the tests also emulate the vectors

@@ -37,13 +37,10 @@ struct Portable {
 
   // The AVX2 kernel's 16-bit lanes, four outputs at a time.
   template <int Rows>
-  static UNMASK_INLINE void multiply_group(const uint8_t* weights, size_t, const Group* x, int stride, auto& prefetcher,
-                                           float* sums) {
+  static UNMASK_INLINE void multiply_group(auto weights, const Group* x, int stride, auto& prefetcher, float* sums) {
     for (int run = 0; run < kRunsPerGroup; ++run) {
       prefetcher.step();
-      for (int r = 0; r < Rows; ++r) {
-        multiply_run(weights + run * kPanelRunBytes, x[r * stride], run, sums + r * kTile);
-      }
+      for (int r = 0; r < Rows; ++r) multiply_run(weights, x[r * stride], run, sums + r * kTile);
     }
   }
 
@@ -53,15 +50,14 @@ struct Portable {
     return (UnsignedShorts)(Words{} + word);
   }
 
-  static UNMASK_INLINE void multiply_run(const uint8_t* weights, const Group& x, int run, float* sums) {
+  static UNMASK_INLINE void multiply_run(auto weights, const Group& x, int run, float* sums) {
     UnsignedShorts lanes[4];
     for (UnsignedShorts& lane : lanes) lane = broadcast(x.lane_starts[run]);
-    for (int at = 0; at < kRun; at += 4) {
-      const UnsignedShorts codes = broadcast(x.codes + run * kRun + at);
+    for (int line = run * kRunLines; line < (run + 1) * kRunLines; ++line) {
+      const UnsignedShorts codes = broadcast(x.codes + 4 * line);
       const auto even = (UnsignedShorts)((Shorts)(codes << 8) >> 8), odd = (UnsignedShorts)((Shorts)codes >> 8);
-      UNMASK_UNROLL for (int v = 0; v < 4; ++v, weights += 16) {
-        UnsignedShorts w;
-        std::memcpy(&w, weights, sizeof w);
+      UNMASK_UNROLL for (int v = 0; v < 4; ++v) {
+        const UnsignedShorts w = weights.load(line, v * kLanes);
         lanes[v] += (w & 255) * even + (w >> 8) * odd;
       }
     }

@@ -39,12 +39,29 @@ struct PanelPrefetcher {
   }
 };
 
+// For a single sweep of an int4 tile, whose bytes are read in order.
+struct StreamPrefetcher {
+  static constexpr bool kWaitsOnMemory = true;
+  static constexpr int kDistance = 4096;
+  static constexpr int kRunBytes = sizeof(Int4Group) / kRunsPerGroup;
+  const uint8_t* reading;
+
+  UNMASK_INLINE void before_last_group() {}
+
+  UNMASK_INLINE void step() {
+    UNMASK_UNROLL for (int at = 0; at < kRunBytes; at += 64) __builtin_prefetch(reading + kDistance + at);
+    reading += kRunBytes;
+  }
+};
+
 // For several sweeps, which share the fetching of what comes after their tile.
 template <int Fetches>
 struct SharedPrefetcher {
   static constexpr bool kWaitsOnMemory = false;
   const uint8_t* next;
   size_t stride;
+
+  UNMASK_INLINE void before_last_group() {}
 
   UNMASK_INLINE void step() {
     UNMASK_UNROLL for (int i = 0; i < Fetches; ++i, next += stride) __builtin_prefetch(next);

@@ -1,6 +1,7 @@
 // One tile of a matrix times any number of rows. The tile is read from memory once.
 #pragma once
 
+#include "codes.h"
 #include "kernels.h"
 #include "prefetch.h"
 #include "simd.h"
@@ -63,27 +64,38 @@ class ProductKernels {
   static void multiply_int8(const Product& product, int tile) {
     const size_t panel_bytes = size_t{kPanel} * round_up(product.inputs, kGroup);
     const uint8_t* weights = static_cast<const uint8_t*>(product.tiles) + 2 * panel_bytes * tile;
+    const Int8Codes<Isa> codes{weights, panel_bytes};
     int sweeps = pieces(product.rows, Isa::kInt8Rows);
-    if (product.prefetch == Prefetch::kNone) return sweep_rows(product, tile, sweeps, weights, NoPrefetcher{});
-    if (product.rows == 1 || (product.prefetch == Prefetch::kAhead && sweeps == 1)) {
-      return sweep_rows(product, tile, 1, weights, PanelPrefetcher(weights, panel_bytes));
+    if (product.schedule == Schedule::kUnaided) return sweep_rows(product, tile, sweeps, codes, NoPrefetcher{});
+    if (product.rows == 1 || (product.schedule == Schedule::kAhead && sweeps == 1)) {
+      return sweep_rows(product, tile, 1, codes, PanelPrefetcher(weights, panel_bytes));
     }
     sweeps = most(sweeps, 2);
     const uint8_t* next_tile = weights + 2 * panel_bytes;
     const size_t share = pieces(kPanelRunBytes, sweeps);
-    if (share <= 64) return sweep_rows(product, tile, sweeps, weights, SharedPrefetcher<1>{next_tile, share});
-    sweep_rows(product, tile, sweeps, weights, SharedPrefetcher<4>{next_tile, (share + 3) / 4});
+    if (share <= 64) return sweep_rows(product, tile, sweeps, codes, SharedPrefetcher<1>{next_tile, share});
+    sweep_rows(product, tile, sweeps, codes, SharedPrefetcher<4>{next_tile, (share + 3) / 4});
   }
 
-  template <int Rows, class Prefetcher>
-  static UNMASK_INLINE void sweep(const uint8_t* weights, int groups, const Group* x, int stride,
-                                  Prefetcher& prefetcher, float* sums) {
-    const size_t panel_bytes = size_t{kPanelGroupBytes} * groups;
+  static void multiply_int4(const Product& product, int tile) {
+    const size_t groups = pieces(product.inputs, kGroup);
+    const Int4Codes<Isa> codes{static_cast<const Int4Group*>(product.tiles) + 2 * groups * tile};
+    if (product.schedule == Schedule::kExpanded) return multiply_expanded(product, tile, codes);
+    const auto* weights = reinterpret_cast<const uint8_t*>(codes.panel);
+    const int sweeps = pieces(product.rows, Isa::kInt8Rows);
+    if (sweeps == 1) return sweep_rows(product, tile, 1, codes, StreamPrefetcher{weights});
+    const uint8_t* next_tile = weights + groups * group_bytes(Format::kInt4);
+    const size_t stride = pieces(StreamPrefetcher::kRunBytes, 3 * sweeps);
+    sweep_rows(product, tile, sweeps, codes, SharedPrefetcher<3>{next_tile, stride});
+  }
+
+  template <int Rows, class Codes, class Prefetcher>
+  static UNMASK_INLINE void sweep(Codes codes, int groups, const Group* x, int stride, Prefetcher& prefetcher,
+                                  float* sums) {
     const auto multiply_group = [&](int group, int column) __attribute__((always_inline)) {
-      const uint8_t* codes = weights + column / kPanel * panel_bytes + size_t{kPanelGroupBytes} * group;
-      Isa::template multiply_group<Rows>(codes, panel_bytes, x + group, stride, prefetcher, sums + column);
+      Isa::template multiply_group<Rows>(codes.from(group, column), x + group, stride, prefetcher, sums + column);
     };
-    if constexpr (Prefetcher::kWaitsOnMemory) {  // which delivers the panels faster side by side
+    if constexpr (Prefetcher::kWaitsOnMemory || Codes::kPanelsAlternate) {  // memory delivers them faster side by side
       for (int group = 0; group < groups; ++group) {
         if (group == groups - 1) prefetcher.before_last_group();
         UNMASK_ROLLED for (int at = 0; at < kTile; at += Isa::kInt8Columns) multiply_group(group, at);
@@ -105,63 +117,56 @@ class ProductKernels {
     }
   }
 
-  static void sweep_rows(const Product& product, int tile, int sweeps, const uint8_t* weights, auto prefetcher) {
+  static void sweep_rows(const Product& product, int tile, int sweeps, auto codes, auto prefetcher) {
     const int groups = pieces(product.inputs, kGroup);
     in_sweeps(product.rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
       const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(row) * groups;
       alignas(64) float sums[Rows * kTile];
       UNMASK_UNROLL for (int v = 0; v < Rows * kVectors; ++v) S::store(Floats{}, sums + v * kLanes);
-      sweep<Rows>(weights, groups, x, groups, prefetcher, sums);
+      sweep<Rows>(codes, groups, x, groups, prefetcher, sums);
       for (int r = 0; r < Rows; ++r) emit(product, tile, row + r, sums + r * kTile);
     });
   }
 
-  // The tile is expanded to int8 a stretch at a time, and all rows share that work. Their sums are an int8 tile's.
-  static void multiply_int4(const Product& product, int tile) {
+  // The tile is expanded to int8 a stretch at a time, and all rows share that work.
+  static void multiply_expanded(const Product& product, int tile, Int4Codes<Isa> packed) {
     constexpr int kMaxRows = 256, kMaxGroups = 16;
     alignas(64) uint8_t expanded[kMaxGroups * group_bytes(Format::kInt8)];
     alignas(64) float sums[kMaxRows * kTile];
     const int groups = pieces(product.inputs, kGroup);
-    const Int4Group* packed = static_cast<const Int4Group*>(product.tiles) + size_t{2} * tile * groups;
 
     for (int first = 0; first < product.rows; first += kMaxRows) {
       const int rows = least(product.rows - first, kMaxRows), sweeps = pieces(rows, Isa::kInt8Rows);
       // A few rows wait on memory, and a short stretch keeps it busy. Many rows are fetched best in long ones.
       const int stretch = rows <= 12 ? 2 : kMaxGroups;
-      const size_t share = least(pieces(sizeof(Int4Group) / kRunsPerGroup, sweeps), 64);
+      const size_t share = least(pieces(StreamPrefetcher::kRunBytes, sweeps), 64);
       std::memset(sums, 0, sizeof(float) * rows * kTile);
       for (int group = 0; group < groups; group += stretch) {
         const int count = least(groups - group, stretch);
-        expand(packed + 2 * group, count, expanded);
-        const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed + 2 * (group + count));
+        expand(packed.from(group, 0), count, expanded);
+        const Int8Codes<Isa> codes{expanded, size_t{kPanelGroupBytes} * count};
+        const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed.from(group + count, 0).panel);
         SharedPrefetcher<1> prefetcher{next_stretch + kInt4Ahead, share};
         in_sweeps(rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
           const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
-          sweep<Rows>(expanded, count, x, groups, prefetcher, sums + row * kTile);
+          sweep<Rows>(codes, count, x, groups, prefetcher, sums + row * kTile);
         });
       }
       for (int row = 0; row < rows; ++row) emit(product, tile, first + row, sums + row * kTile);
     }
   }
 
-  static UNMASK_INLINE void expand(const Int4Group* packed, int groups, uint8_t* tile) {
-    using Shorts = typename Isa::UnsignedShorts;
-    constexpr int kLine = kPanel * 4;
+  static UNMASK_INLINE void expand(Int4Codes<Isa> packed, int groups, uint8_t* __restrict tile) {
     for (int at = 0; at < 2 * groups; ++at) {
-      const auto* from = reinterpret_cast<const uint8_t*>(packed + at);
+      const Int4Codes<Isa> from = packed.from(at / 2, at % 2 * kPanel);
       uint8_t* to = tile + (at % 2 * groups + at / 2) * kPanelGroupBytes;
       UNMASK_UNROLL for (size_t line = 0; line < sizeof(Int4Group); line += 64) {
-        __builtin_prefetch(from + line + kInt4Ahead);
+        __builtin_prefetch(reinterpret_cast<const uint8_t*>(from.panel) + line + kInt4Ahead);
       }
-      UNMASK_UNROLL for (size_t part = 0; part < kLine; part += sizeof(Shorts)) {
-        Shorts grids, levels;
-        std::memcpy(&grids, from + part, sizeof grids);
-        const Shorts step = grids & 0xff, base = (grids & 0xff00) | grids >> 8;
-        UNMASK_UNROLL for (int line = 0; line < kGroup / 8; ++line) {
-          std::memcpy(&levels, from + offsetof(Int4Group, levels) + line * kLine + part, sizeof levels);
-          const Shorts low = (levels & 0x0f0f) * step + base, high = (levels >> 4 & 0x0f0f) * step + base;
-          std::memcpy(to + 2 * line * kLine + part, &low, sizeof low);
-          std::memcpy(to + (2 * line + 1) * kLine + part, &high, sizeof high);
+      UNMASK_UNROLL for (int output = 0; output < kPanel; output += kLanes) {
+        UNMASK_UNROLL for (int line = 0; line < kLines; ++line) {
+          const auto codes = from.load(line, output);
+          std::memcpy(to + line * kLineBytes + output * 4, &codes, sizeof codes);
         }
       }
     }

@@ -4,7 +4,7 @@
 // code to another CPU. It supplies:
 //   Floats, Ints, kLanes      vector types, and UnsignedShorts of the same size
 //   fma, from_half, to_half   the operations that plain operators cannot spell
-//   multiply_group<Rows>      one group of an int8 tile's kInt8Columns times a few rows, `stride` groups apart
+//   multiply_group<Rows>      one group of a tile's kInt8Columns times a few rows, `stride` groups apart
 //   kInt8Rows, kFloatRows     how many rows its registers hold
 //   kInt8Columns              and how many columns: one panel's, or both
 #pragma once
@@ -36,6 +36,12 @@ struct Simd {
   }
 
   static UNMASK_INLINE Floats load(const Half* from) { return Isa::from_half(from); }
+
+  static UNMASK_INLINE typename Isa::UnsignedShorts load_bytes(const uint8_t* from) {
+    typename Isa::UnsignedShorts v;
+    std::memcpy(&v, from, sizeof v);
+    return v;
+  }
 
   // Up to kLanes floats, padded with `fill`. Tails thus share their arithmetic with bodies.
   static UNMASK_INLINE Floats load_some(const float* from, int count, float fill = 0) {

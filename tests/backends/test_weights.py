@@ -215,20 +215,22 @@ def test_an_explicit_context_may_take_the_memory_that_the_weights_leave(model_co
         open_runtime(model_copy, context=1_001_000)
 
 
-def test_timing_the_rows_prices_them_and_changes_no_bit(open_runtime, monkeypatch):
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_timing_the_rows_prices_them_and_changes_no_bit(weights, open_runtime, monkeypatch):
     rows = causal_rows(tiny.tokens(6), 0)
-    untimed = open_runtime().backend
+    untimed = open_runtime(weights=weights).backend
     monkeypatch.setattr(tuning, "MIN_TIMED_BYTES", 0)
     monkeypatch.setattr(tuning, "_SAMPLE_BYTES", 1)
-    timed = open_runtime().backend
+    timed = open_runtime(weights=weights).backend
+    assert len(timed.machine.schedules(weights)) == 32
     assert (len(untimed.cost.timed), len(timed.cost.timed)) == (0, 32)
     assert all(timed.cost(count, 0) < timed.cost(count + 1, 0) for count in range(1, 64))
     assert np.array_equal(logprobs(timed, rows), logprobs(untimed, rows))
 
 
-@pytest.mark.parametrize("unlucky", range(9))
+@pytest.mark.parametrize("unlucky", range(10))
 def test_one_slow_timing_leaves_a_few_rows_cheap(unlucky):
-    times = [100, 102, 106, 115, 150, 220, 290, 430, 570]
+    times = [100, 102, 106, 115, 150, 170, 220, 290, 430, 570]
     times[unlucky] *= 2
     costs = tuning.relative_costs(times)
     assert costs == sorted(costs)

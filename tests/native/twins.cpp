@@ -86,14 +86,20 @@ double check_product(Format format, const Floats& weights, const Floats& x, int 
   for (int r = 0; r < rows; ++r) kernels.quantise_activations(&x[r * inputs], inputs, &codes[r * groups]);
   kernels.multiply(
       {format, tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore, out.data(), kTile}, 0);
-  if (format == Format::kInt4) tile = expanded(tile, groups);
-  for (const Prefetch prefetch : {Prefetch::kNone, Prefetch::kAhead}) {
+  const auto check_schedule = [&](Format stored, Schedule schedule) {
     Floats other(out.size());
-    kernels.multiply({Format::kInt8, tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore,
-                      other.data(), kTile, prefetch},
-                     0);
-    expect(other == out, "bits with another prefetch");
+    kernels.multiply(
+        {stored, tile.data(), scales.data(), nullptr, codes.data(), rows, inputs, Emit::kStore, other.data(), kTile,
+         schedule},
+        0);
+    expect(other == out, "bits with another schedule");
+  };
+  if (format == Format::kInt4) {
+    check_schedule(format, Schedule::kExpanded);
+    tile = expanded(tile, groups);
   }
+  check_schedule(Format::kInt8, Schedule::kUnaided);
+  check_schedule(Format::kInt8, Schedule::kAhead);
 
   double errors = 0, sizes = 0;
   for (int r = 0; r < rows; ++r) {
