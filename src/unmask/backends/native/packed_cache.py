@@ -75,7 +75,7 @@ def _shards(sizes: Sequence[int]) -> list[range]:
 
 
 def _paths(source: StoredTensors, weights: str, count: int) -> list[Path]:
-    place = _prefix(source.files[-1].path.parent.resolve())
+    place = _prefix(source.place)
     numbers = ["", *(f"-{number}" for number in range(1, count))]
     return [system.home() / "packed" / f"{place}-{weights}{number}.safetensors" for number in numbers]
 
