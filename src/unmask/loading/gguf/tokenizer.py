@@ -137,6 +137,8 @@ class GgufVocabulary:
         return steps | {"normalizer": {"type": "Sequence", "normalizers": [*prefix, _replace(" ", _SPACE)]}}
 
     def _listed_merges(self) -> Iterator[tuple[str, str]]:
+        if not self._metadata.get("tokenizer.ggml.merges") and len(self) - len(self._added) <= 256:
+            return  # a token for each byte
         for merge in self._strings("merges"):
             left, _, right = merge.partition(" ")
             yield left, right
