@@ -40,9 +40,11 @@ class _Plan(NamedTuple):
     footprint: Footprint
 
 
-def admit(architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None) -> Needs:
+def admit(
+    architecture: Architecture, name: BackendName, device: str | None, weights: WeightType | None, compile: bool = False
+) -> Needs:
     """Refuses, from its config alone, a model that these options cannot run on this machine."""
-    plan = _plan(architecture, name, device, weights, None)
+    plan = _plan(architecture, _for_compiling(name, compile), device, weights, None)
     packed = 0 if plan.device else packed_bytes(architecture, plan.footprint.weights)
     return Needs(plan.footprint.needs(), packed, on_gpu=plan.device not in (None, "cpu"))
 
@@ -57,10 +59,12 @@ def open_backend(
     denoiser: Path | None = None,
     reserved: int = 0,
     cache_share: float = 1.0,
+    machine: _core.Machine | None = None,
+    compile: bool = False,
 ) -> Backend:
     """Leaves `reserved` bytes of memory, and room for a DFlash denoiser. Our own are too small to count."""
     dflash = DFlash(denoiser, checkpoint) if denoiser and is_dflash(denoiser) else None
-    device, memory, footprint = _plan(checkpoint.architecture, name, device, weights, dflash)
+    device, memory, footprint = _plan(checkpoint.architecture, _for_compiling(name, compile), device, weights, dflash)
     asked_slots = (pages_for(context) + SPARE_PAGES) * PAGE if context else 0
 
     def page_count(free_on_gpu: int | None) -> int:
@@ -74,9 +78,9 @@ def open_backend(
     if device:
         from unmask.backends.torch import open_torch
 
-        return open_torch(checkpoint, device, footprint.weights, threads, page_count)
+        return open_torch(checkpoint, device, footprint.weights, threads, page_count, compile)
 
-    backend = NativeBackend(checkpoint, footprint.weights, threads, page_count(None))
+    backend = NativeBackend(checkpoint, footprint.weights, threads, page_count(None), machine)
     if weights is None and footprint.weights == "int4":
         backend.description += f", as int8 would not fit well in {gigabytes(memory)}"
     return backend
@@ -114,8 +118,14 @@ def _page_count(cache_bytes: int, footprint: Footprint, context: int) -> int:
     return max(SPARE_PAGES + 1, min(cache_bytes // (PAGE * footprint.per_token), most))
 
 
+def _for_compiling(name: BackendName, compile: bool) -> BackendName:
+    if compile and name == "native":
+        raise UnmaskError("Compiling is for the torch backend; leave out either it or the choice of backend.")
+    return "torch" if compile else name
+
+
 def _backend_name(architecture: Architecture, name: BackendName, device: str | None, weights: str | None) -> str:
-    torch_only = architecture.transformers_class is not None
+    torch_only = architecture.torch_only
     if name == "auto":
         on_gpu = device != "cpu" and (device is not None or (weights not in ("int8", "int4") and _has_cuda()))
         name = "torch" if torch_only or on_gpu or weights == "bfloat16" else "native"

@@ -16,12 +16,19 @@ if TYPE_CHECKING:  # a pass needs only PyTorch and NumPy
 PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
 
 
-def open_torch(checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount) -> Backend:
-    """Imports only what the checkpoint needs: transformers takes seconds."""
+def open_torch(
+    checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount, compile: bool = False
+) -> Backend:
+    """Imports only what the checkpoint needs: transformers takes seconds, and so does the compiler."""
     from unmask.families.diffusion_gemma import CLASS as DIFFUSION_GEMMA
 
     architecture = checkpoint.architecture
     arguments = (checkpoint, device, weights, threads, page_count)
+    if compile:
+        from unmask.backends.torch.compiled.warm_up import open_compiled
+
+        if backend := open_compiled(*arguments):
+            return backend
     if architecture.transformers_class is None:
         from unmask.backends.torch.backend import TorchBackend
 

@@ -41,6 +41,7 @@ class DeviceBackend(Backend):
         with self.fitting(checkpoint.name):
             self.weight_bytes = self._load(checkpoint)
             on_cuda = self.device.type == "cuda"
+            torch.cuda.empty_cache()  # what loading, or an earlier model, left behind is free too
             self.page_count = page_count(torch.cuda.mem_get_info(self.device)[0] if on_cuda else None)
             self._caches = [self.new_cache(*size) for size in self._cache_sizes()]
         self.page_bytes = PAGE * shape.cached_per_token * self.dtype.itemsize

@@ -1,0 +1,1 @@
+"""A pass as a few fixed graphs over fixed buffers. The eager `TorchBackend` is its plain twin."""

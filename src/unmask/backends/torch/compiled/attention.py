@@ -1,0 +1,85 @@
+"""FlexAttention over the pages where they lie. Nothing is gathered, and the context's length is data, not a shape.
+
+A page has 32 slots, so what a row sees of it is one 32-bit word. Those words are worked out once for all layers.
+They say causal, block, full and tree attention alike, and keep each sequence out of the others' pages.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
+
+from unmask.backends.interface import PAGE
+
+# For Triton. Its blocks must divide a tile and a page.
+_KERNEL_OPTIONS = {"BLOCK_M": 32, "BLOCK_N": PAGE}
+
+
+class Sight(NamedTuple):
+    written: Tensor  # [rows]: the place of each row's own slot
+    seen: Tensor  # [rows, pages of the cache]: a bit for each slot
+    counts: Tensor  # [tiles]: how many pages a tile of rows sees anything of
+    listed: Tensor  # [tiles, pages of the cache]: those pages first
+
+
+class Cache(NamedTuple):
+    """One layer's, each [1, place, head, element]."""
+
+    keys: Tensor
+    values: Tensor
+
+    @classmethod
+    def of(cls, both: Tensor) -> "Cache":
+        """The same memory, as two tensors of their own: the compiler would copy views of one."""
+        return cls(*(torch.from_dlpack(half[None]) for half in both))
+
+
+def sight_of(tables: Tensor, slots: Tensor, kv_lens: Tensor, tree_masks: Tensor, page_count: int) -> Sight:
+    """`tables` has each row's sequence's pages, in order, and then anything."""
+    index = torch.arange(tables.shape[1], device=tables.device)
+    ahead = kv_lens[:, None] - index * PAGE  # from each page's first slot to the tree's
+    tree = tree_masks[:, None] >> (-ahead).clamp(0, 63)
+    words = (_low_bits(ahead) | (tree & _low_bits(PAGE - ahead)) << ahead.clamp(0, PAGE)).int()
+
+    # Empty words are added to distinct pages, so that they do not queue for one.
+    seen = words.new_zeros(len(tables), page_count).scatter_add(1, torch.where(words != 0, tables, index), words)
+    unused = (seen.unflatten(0, (-1, min(_tile(len(tables)), len(tables)))) == 0).all(dim=1)
+    written = tables.gather(1, slots[:, None] // PAGE)[:, 0] * PAGE + slots % PAGE
+    return Sight(written, seen, (~unused).sum(dim=1).int(), unused.int().argsort(dim=1, stable=True).int())
+
+
+def write(cache: Cache, written: Tensor, keys: Tensor, values: Tensor) -> None:
+    """A value that is not finite would spoil its page for the next owner, since even hidden ones are multiplied."""
+    cache.keys[:, written] = keys
+    cache.values[:, written] = values.nan_to_num()
+
+
+def attend(cache: Cache, sight: Sight, queries: Tensor, scale: float | None = None) -> Tensor:
+    """`queries` are [row, head, element]."""
+    seen = sight.seen
+
+    def visible(batch: Tensor, head: Tensor, row: Tensor, place: Tensor) -> Tensor:
+        return (seen[row, place // PAGE] >> (place % PAGE)) & 1 != 0
+
+    mask = BlockMask.from_kv_blocks(
+        sight.counts[None, None],
+        sight.listed[None, None],
+        BLOCK_SIZE=(_tile(len(queries)), PAGE),
+        mask_mod=visible,
+        seq_lengths=(len(queries), cache.keys.shape[1]),
+        compute_q_blocks=False,
+    )
+    q = queries[None].transpose(1, 2).contiguous()
+    k, v = (half.transpose(1, 2) for half in cache)
+    attended = flex_attention(q, k, v, block_mask=mask, scale=scale, enable_gqa=True, kernel_options=_KERNEL_OPTIONS)
+    return attended[0].transpose(0, 1)
+
+
+def _tile(rows: int) -> int:
+    """Rows that share a list of pages. Under 128 rows, FlexAttention splits one list among all of a GPU's cores."""
+    return 128 if rows < 128 else 32
+
+
+def _low_bits(count: Tensor) -> Tensor:
+    return (torch.ones_like(count) << count.clamp(0, PAGE)) - 1
