@@ -1,4 +1,4 @@
-"""Writes a tiny Llama as GGUF with the gguf library, for tests that vary the file. `goldens/gguf` has the real thing."""
+"""Writes a tiny Llama as GGUF, for tests that vary the file. `goldens/gguf` has the converter's own."""
 
 import json
 

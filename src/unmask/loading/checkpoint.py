@@ -45,8 +45,10 @@ class Checkpoint(StoredTensors):
         self.variant = layout.variant
         self.draft_model = layout.draft_model
         self.template_defaults = layout.template_defaults
-        weights = gguf.weights(layout) if gguf else hub.weight_files(source, self.folder, layout.further_files, needs)
-        super().__init__(name, layout, weights)
+        if gguf:
+            super().__init__(name, *gguf.weights(layout))
+        else:
+            super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files, needs))
 
     @property
     def quantisation(self) -> str | None:

@@ -43,7 +43,7 @@ class WeightFile(Protocol):
 
 
 class Weights(ABC):
-    """Gives a tensor by the name that its family has for it, whatever the file."""
+    """Gives a tensor by the name that a layout has for it, whatever the file."""
 
     files: Sequence[WeightFile]
 
@@ -59,10 +59,6 @@ class Weights(ABC):
 
     @abstractmethod
     def table(self, stored: str) -> Table: ...
-
-    def spelling(self, stored: str) -> str:
-        """The files' own name for it."""
-        return stored
 
     def unreadable_type(self, stored: str) -> str | None:
         return None
@@ -128,7 +124,7 @@ class StoredTensors:
         shapes = stored_shapes(self._layout)
         for stored, shape in shapes.items():
             if stored not in held:
-                raise missing_tensor(self.name, self._weights.spelling(stored))
+                raise missing_tensor(self.name, stored)
             if shape not in (found := self._weights.shape(stored), as_matrix(found)):
                 raise misshapen_tensor(stored, found, shape)
         if extra := held - shapes.keys() - self._layout.unused:

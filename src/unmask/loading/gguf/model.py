@@ -13,6 +13,7 @@ from unmask.families.layout import Layout
 from unmask.families.small_files import SmallFiles
 from unmask.loading.gguf.configs import read_config
 from unmask.loading.gguf.file import GgufFile
+from unmask.loading.gguf.names import gguf_layout
 from unmask.loading.gguf.tokenizer import GgufVocabulary
 from unmask.loading.gguf.weights import GgufWeights
 
@@ -51,8 +52,11 @@ class GgufModel(SmallFiles):
     def describe(self, name: str) -> str:
         return f"The vocabulary in {self.place}"
 
-    def weights(self, layout: Layout) -> GgufWeights:
-        return GgufWeights(self._file, self.config, layout)
+    def weights(self, layout: Layout) -> tuple[Layout, GgufWeights]:
+        """The family's layout as it is in this file, and the tensors."""
+        blocks = self._file.metadata[f"{self._file.metadata['general.architecture']}.block_count"]
+        layout = gguf_layout(layout, self._file.tensors, blocks)
+        return layout, GgufWeights(self._file, layout)
 
     @property
     def quantisation(self) -> str:

@@ -92,8 +92,10 @@ class GgufVocabulary:
         return {**named, "chat_template": template}
 
     def added_tokens(self) -> list[Json]:
+        # The converter turns some of Gemma's control tokens into ordinary ones, for llama.cpp's own parser.
+        ordinary = () if self._kind == "gemma4" else (TokenType.USER_DEFINED,)
         return [
-            PLAIN_TOKEN | {"id": at, "content": token, "special": self._types[at] != TokenType.USER_DEFINED}
+            PLAIN_TOKEN | {"id": at, "content": token, "special": self._types[at] not in ordinary}
             for at, token in self._added.items()
         ]
 

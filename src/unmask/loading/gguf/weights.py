@@ -1,107 +1,76 @@
-"""A GGUF file's tensors, under their names in the original checkpoint and with the converter's changes undone."""
+"""A GGUF file's tensors, with the changes that llama.cpp's converter made to them undone."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from unmask.families.config import Config
+from unmask.families.architecture import DeltaRule
 from unmask.families.layout import Layout
-from unmask.loading.gguf.configs import ROPE_FACTORS
-from unmask.loading.gguf.file import GgufFile, GgufTensor
-from unmask.loading.tensors import Weights, misshapen_tensor, stored_shapes
+from unmask.loading.gguf.file import GgufFile
+from unmask.loading.tensors import Weights, stored_shapes
 from unmask.storage import Floats, Table
 
-Order = NDArray[np.intp]
+Order = NDArray[np.intp]  # where the file has each of the original's rows, or columns
 
-_ARCHITECTURES = {name: architecture for architecture, name in gguf.MODEL_ARCH_NAMES.items()}
 _PAIRED_ROPE = ("llama", "smollm3", "llada")  # llama.cpp turns neighbours there, rather than the halves of a head
-# Tensors that a file may hold as one, by that one's name.
-_FUSED = {"attn_qkv": ("attn_q", "attn_k", "attn_v")}
-_LAYER_TENSOR = re.compile(r"(?P<layer>blk\.\d+)\.(?P<module>\w+)(?P<kind>\.\w+)?")
-
-
-@dataclass(frozen=True)
-class _Original:
-    """One of the original's tensors, as rows of one of the file's."""
-
-    name: str
-    tensor: GgufTensor
-    shape: tuple[int, ...]
-    first_row: int = 0
-    order: Order | None = None  # where each of its rows is among those
-    restore: Callable[[Floats], Floats] | None = None
-
-    def read(self, start: int, stop: int) -> Floats:
-        if self.order is None:
-            rows = self._stored_rows(start, stop)
-        else:
-            wanted = self.order[start:stop]
-            rows = self._stored_rows(wanted.min(), wanted.max() + 1)[wanted - wanted.min()]
-        return self.restore(rows) if self.restore else rows
-
-    def _stored_rows(self, start: int, stop: int) -> Floats:
-        if len(self.shape) == 1:
-            return self.tensor.read().ravel()[self.first_row + start : self.first_row + stop]
-        return self.tensor.read(self.first_row + start, self.first_row + stop)
 
 
 class GgufWeights(Weights):
-    def __init__(self, file: GgufFile, config: Config, layout: Layout) -> None:
+    def __init__(self, file: GgufFile, layout: Layout) -> None:
         self.files = file.parts
         self._tensors = file.tensors
-        self._config = config
-        self._architecture = file.metadata["general.architecture"]
-        names = gguf.get_tensor_name_map(_ARCHITECTURES[self._architecture], layout.architecture.layers)
-        shapes = stored_shapes(layout)
-        self._names = {stored: names.get_name(stored, (".weight", ".bias")) or stored for stored in shapes}
-        self._shapes = {self._names[stored]: shape for stored, shape in shapes.items()}
-        found = {stored: self._find(name) for stored, name in self._names.items()}
-        self._originals = {stored: original for stored, original in found.items() if original}
+        self._architecture = layout.architecture
+        self._wanted = stored_shapes(layout)
+        self._paired = file.metadata["general.architecture"] in _PAIRED_ROPE
+        self._parts: dict[str, list[tuple[str, int]]] = {}  # of a layer's tensor: each one's name, and its rows
+        for name, (stored, shape, _) in layout.locations.items():
+            if name.startswith("layers.") and ".experts." not in name:
+                self._parts.setdefault(stored, []).append((name.split(".", 2)[2], shape[0]))
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._originals
-        yield from self._tensors.keys() - {ROPE_FACTORS, *(original.name for original in self._originals.values())}
-
-    def spelling(self, stored: str) -> str:
-        return self._names.get(stored, stored)
+        return iter(self._tensors)
 
     def shape(self, stored: str) -> tuple[int, ...]:
-        return self._originals[stored].shape
+        shape = self._tensors[stored].shape
+        return (1, *shape) if (1, *shape) == self._wanted.get(stored) else shape  # llama-quantize drops such an axis
 
     def read(self, stored: str, start: int, stop: int) -> Floats:
-        return self._originals[stored].read(start, stop)
+        if stored not in self._parts:
+            return self._stored_rows(stored, start, stop)
+        rule = self._architecture.specs[int(stored.split(".")[1])].recurrence
+        wanted = self._order(stored, rule)[start:stop]
+        rows = self._stored_rows(stored, wanted.min(), wanted.max() + 1)[wanted - wanted.min()]
+        if rule and stored.endswith(".ssm_out.weight"):
+            return rows.take(_by_key_head(rule, rule.value_dim), axis=1)
+        return np.log(-rows) if stored.endswith(".ssm_a") else rows  # that one holds minus the rate
 
     def table(self, stored: str) -> Table:
-        return self._originals[stored].tensor.table()
+        return self._tensors[stored].table()
 
-    def _find(self, name: str) -> _Original | None:
-        original = self._whole(name) if name in self._tensors else _within_fused(name, self._tensors, self._shapes)
-        if original and self._architecture in _PAIRED_ROPE and re.search(r"\.attn_[qk]\.", name):
-            pairs = np.arange(original.shape[0]).reshape(-1, self._config.size("head_dim") // 2, 2)
-            return replace(original, order=pairs.swapaxes(1, 2).ravel())
-        return original
+    def _stored_rows(self, stored: str, start: int, stop: int) -> Floats:
+        tensor = self._tensors[stored]
+        return tensor.read()[0, start:stop] if len(self.shape(stored)) == 1 else tensor.read(start, stop)
 
-    def _whole(self, name: str) -> _Original:
-        tensor = self._tensors[name]
-        if tensor.shape != self._shapes[name]:
-            raise misshapen_tensor(name, tensor.shape, self._shapes[name])
-        return _Original(name, tensor, tensor.shape)
+    def _order(self, stored: str, rule: DeltaRule | None) -> Order:
+        orders = []
+        first = 0
+        for name, rows in self._parts[stored]:
+            orders.append(first + self._order_within(name.partition(".")[0], rows, rule))
+            first += rows
+        return np.concatenate(orders)
+
+    def _order_within(self, module: str, rows: int, rule: DeltaRule | None) -> Order:
+        if module in ("q", "k") and self._paired:
+            return np.arange(rows).reshape(-1, self._architecture.head_dim // 2, 2).swapaxes(1, 2).ravel()
+        if rule and module in ("out_gate", "strength", "decay"):
+            return _by_key_head(rule, rows // rule.value_heads)
+        if rule and module in ("mixed", "convolution"):
+            values = _by_key_head(rule, rule.value_dim)
+            return np.concatenate([np.arange(rows - len(values)), rows - len(values) + values])
+        return np.arange(rows)
 
 
-def _within_fused(
-    name: str, tensors: Mapping[str, GgufTensor], shapes: Mapping[str, tuple[int, ...]]
-) -> _Original | None:
-    if not (found := _LAYER_TENSOR.fullmatch(name)):
-        return None
-    for fused, modules in _FUSED.items():
-        whole, *parts = (f"{found['layer']}.{module}{found['kind']}" for module in (fused, *modules))
-        if name in parts and whole in tensors and all(part in shapes for part in parts):
-            rows = [shapes[part][0] for part in parts]
-            if tensors[whole].shape != (wanted := (sum(rows), *shapes[name][1:])):
-                raise misshapen_tensor(whole, tensors[whole].shape, wanted)
-            return _Original(whole, tensors[whole], shapes[name], sum(rows[: parts.index(name)]))
-    return None
+def _by_key_head(rule: DeltaRule, width: int) -> Order:
+    """The file has every key head's first value head, then every second one. The original keeps them together."""
+    return np.arange(rule.value_heads * width).reshape(-1, rule.key_heads, width).swapaxes(0, 1).ravel()
