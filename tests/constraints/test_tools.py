@@ -133,10 +133,8 @@ def test_a_flawed_schema_is_enforced_as_far_as_it_goes(
     assert tools.violation("f", json.dumps(invalid)).startswith(f"The call to f breaks {keyword}")
 
     runtime = open_runtime(folders[name])
-    fits = tools.fit(own_format(runtime.tokenizer))
-    if name == "hermes" or not fits or "pattern" not in keyword:  # such a string is written as JSON
-        speak(runtime, written(runtime, name if fits else "default", [("f", valid)]))
-        assert calls_of(Model(runtime).chat("?", tools=declared, temperature=0)) == [("f", valid)]
+    speak(runtime, written(runtime, name, [("f", valid)]))
+    assert calls_of(Model(runtime).chat("?", tools=declared, temperature=0)) == [("f", valid)]
 
 
 def test_without_a_tag_only_a_functions_name_makes_json_a_call(folders, open_runtime):
@@ -201,9 +199,10 @@ def test_earlier_calls_and_results_reach_the_model_as_text(name, folders, open_r
         {"required": ["city"]},
     ],
 )
-def test_arguments_that_a_keyed_format_cannot_hold_use_the_default(parameters, folders, open_runtime):
-    runtime, tools = open_runtime(folders["xml"]), [{"function": {"name": "weather", "parameters": parameters}}]
-    speak(runtime, written(runtime, "default", calls := [("weather", {"city": "Lima"})]))
+@pytest.mark.parametrize("name", ["xml", "fenced"])
+def test_any_schema_is_served_in_the_models_own_format(name, parameters, folders, open_runtime):
+    runtime, tools = open_runtime(folders[name]), [{"function": {"name": "weather", "parameters": parameters}}]
+    speak(runtime, written(runtime, name, calls := [("weather", {"city": "Lima"})]))
     assert calls_of(Model(runtime).chat("?", tools=tools, tool_choice="required", temperature=0)) == calls
 
 
@@ -219,7 +218,7 @@ def test_an_earlier_call_that_is_nested_too_deeply_is_refused(folders, open_runt
 @pytest.mark.parametrize("name", ["hermes", "xml", "fenced"])
 def test_the_parser_does_not_care_where_the_text_is_cut(name, folders, open_runtime):
     runtime, draw = open_runtime(folders[name]), random.Random(0)
-    form = dataclasses.replace(own_format(runtime.tokenizer), quoted={("weather", "city")})
+    form = dataclasses.replace(own_format(runtime.tokenizer), types={"weather": {"city": {"string"}}})
     for _ in range(200):
         prose, city = ("".join(draw.choices('a <{}",:\\\n|', k=draw.randint(0, 6))) for _ in range(2))
         calls = draw.choices([("weather", {"city": city}), CALLS[1], ("ping", {})], k=draw.randint(1, 3))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,21 @@ from unmask.decoding.choose import Effort
 from unmask.decoding.constraint import Constraint
 from unmask.loading.tokenizer import Tokenizer
 
-_MARKERS = (("<think>", "</think>", "\n\n"), ("<|channel>", "<channel|>", ""))  # opening, closing, what follows it
+
+class _Markers(NamedTuple):
+    opening: str
+    label: str  # follows it
+    closing: str
+    gap: str  # follows that
+    sign: str  # in a template, shows that the model was trained to think, and does not merely have the tokens
+
+
+_MARKERS = (
+    _Markers("<think>", "", "</think>", "\n\n", "enable_thinking"),
+    _Markers("<|channel>", "thought\n", "<channel|>", "", "enable_thinking"),  # Gemma
+    _Markers("[THINK]", "", "[/THINK]", "", "[THINK]"),  # Mistral
+)
+_TAIL_TOKENS = 4  # of a prompt, beside a label, in which a marker bears on the answer
 _THINKING_TOKENS = {"instant": 0, "low": 512, "medium": 2048, "high": 8192, None: 1 << 30}
 _SCRATCHPAD_TOKENS = {"low": 64, "medium": 160, "high": 512}
 _MAX_KEPT_FOR_THE_ANSWER = 2048  # else half of the budget
@@ -25,31 +40,42 @@ class Reasoning:
     closers: Collection[int]  # with which the model itself can end it
     bridge: Sequence[int]  # from the thought to the answer
     opening: int | None = None  # if set, there is thought only if the model begins with this token
+    label: Sequence[int] = ()  # follows that token, and is no part of the thought
     prefill: Sequence[int] = ()  # goes at the end of the prompt
+    calling: int | None = None  # opens a tool call, which models at times begin without closing their thought
+
+    @property
+    def lead(self) -> int:
+        """The tokens that come before the thought itself."""
+        return 0 if self.opening is None else 1 + len(self.label)
 
     def within(self, max_tokens: int) -> int:
         return min(self.most, max_tokens - min(max_tokens // 2, _MAX_KEPT_FOR_THE_ANSWER) - len(self.bridge))
 
     def constraint(self, answer: Constraint, max_tokens: int, end_tokens: Collection[int]) -> Constraint:
         barred = {token: -np.inf for token in end_tokens if token not in self.closers}
-        thought = _Thought(self, answer, barred, self.within(max_tokens) - (self.opening is not None))
-        return thought.or_bridge() if self.opening is None else _Undecided(self.opening, thought.or_bridge(), answer)
+        thought = _Thought(self, answer, barred, self.within(max_tokens) - self.lead).or_bridge()
+        if self.opening is None:
+            return thought
+        return _Undecided(self.opening, _Bridge(self.label, thought) if self.label else thought, answer)
 
 
 def reasoning_for(tokenizer: Tokenizer, prompt: Sequence[int], effort: Effort | None) -> Reasoning | None:
     """The model's own way of thinking if it has one, else a scratchpad if effort is asked for."""
-    for opening, closing, gap in _MARKERS:
+    for opening, label, closing, gap, sign in _MARKERS:
         if opening in tokenizer.added and closing in tokenizer.added:
             opener = tokenizer.added[opening]
             closer = tokenizer.added[closing]
-            last = next((token for token in reversed(prompt[-4:]) if token in (opener, closer)), None)
+            labelled = tokenizer.encode_text(label)
+            tail = prompt[-_TAIL_TOKENS - len(labelled) :]
+            last = next((token for token in reversed(tail) if token in (opener, closer)), None)
             own = Reasoning(_THINKING_TOKENS[effort], [closer], [closer, *tokenizer.encode_text(gap)])
             if last == opener:
                 return own
             if last == closer:  # the template has switched thinking off, as it does for /no_think
                 return None
-            if last is None and (effort is None or tokenizer.template.mentions("enable_thinking")):
-                return replace(own, opening=opener)
+            if effort is None or tokenizer.template.mentions(sign):
+                return replace(own, opening=opener, label=labelled)
     return _scratchpad(tokenizer, _SCRATCHPAD_TOKENS[effort]) if effort in _SCRATCHPAD_TOKENS else None
 
 
@@ -76,7 +102,12 @@ class _Thought(_Thinking):
     def allows(self, token: int) -> bool:
         return token not in self.barred
 
+    def is_thought(self, token: int) -> bool:
+        return token != self.reasoning.calling
+
     def after(self, token: int) -> Constraint:
+        if token == self.reasoning.calling:
+            return self.answer.after(token)
         if token not in self.reasoning.closers:
             return replace(self, left=self.left - 1).or_bridge()
         bridge = _Bridge(self.reasoning.bridge, self.answer)

@@ -133,6 +133,8 @@ def _with_reasoning(runtime: Runtime, encoded: GenerationRequest, request: ChatR
     reasoning = reasoning_for(runtime.tokenizer, encoded.prompt, effort)
     if reasoning is None:
         return encoded
+    if encoded.rules and encoded.rules.calls and not reasoning.prefill:
+        reasoning = replace(reasoning, calling=encoded.rules.calls.trigger_token)
     if request.thinking_token_budget is not None:
         reasoning = replace(reasoning, most=request.thinking_token_budget)
     prompt = [*encoded.prompt, *reasoning.prefill]

@@ -88,6 +88,8 @@ class Generation:
                 if part == "reasoning":
                     self._think(token)
                 elif part == "answer":
+                    if self._thoughts:
+                        self._thoughts.answer_begins()
                     self._write(*self._transcript.add(token), sample)
                 if self._transcript.stopped:
                     break

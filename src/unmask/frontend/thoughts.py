@@ -12,7 +12,7 @@ class ThoughtReader:
         self._reasoning = reasoning
         self._detokeniser = detokeniser
         self._left = reasoning.within(max_tokens)
-        self._awaits_opening = reasoning.opening is not None
+        self._lead = reasoning.lead
         self._begun = False
         self._space = ""
         self.ended: ReasoningEnd | None = None
@@ -21,13 +21,16 @@ class ThoughtReader:
         if self.ended:
             return ""
         self._left -= 1
-        if self._awaits_opening:
-            self._awaits_opening = False
+        if self._lead:
+            self._lead -= 1
             return ""
         if self._left < 0 or token in self._reasoning.closers:
-            self.ended = "length" if self._left < 0 else "stop"
+            self.ended = "length" if self._left < 0 and self._reasoning.most else "stop"
             return self._trimmed(self._detokeniser.finish())
         return self._trimmed(self._detokeniser.add(token))
+
+    def answer_begins(self) -> None:
+        self.ended = self.ended or "stop"
 
     def _trimmed(self, text: str) -> str:
         text = self._space + text if self._begun else text.lstrip()

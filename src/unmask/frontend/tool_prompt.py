@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from unmask.constraints import call_formats
 from unmask.constraints.tools import Tools
+from unmask.frontend.habits import suited
 from unmask.frontend.turns import join_neighbours, with_system_text
 from unmask.loading.tokenizer import Tokenizer, as_markup
 from unmask.request import Json
-from unmask.text.tool_calls import CallFormat
+from unmask.text.tool_calls import ID_MARK, CallFormat
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class ToolPrompt:
 
 
 def tool_prompt(tokenizer: Tokenizer, turns: list[Json], tools: Tools) -> ToolPrompt:
+    shown = _tool_prompt(tokenizer, turns, tools)
+    return replace(shown, turns=suited(shown.turns, tokenizer.template))
+
+
+def _tool_prompt(tokenizer: Tokenizer, turns: list[Json], tools: Tools) -> ToolPrompt:
     if not tools.functions:
         has_calls = any(turn["role"] == "tool" or "tool_calls" in turn for turn in turns)
         return ToolPrompt(_as_prose(turns) if has_calls else turns, [], None)
@@ -31,7 +37,7 @@ def tool_prompt(tokenizer: Tokenizer, turns: list[Json], tools: Tools) -> ToolPr
         turns = turns if own.most > 1 else _one_call_a_turn(turns)
         if listing:
             return ToolPrompt(turns, listed, own)
-        example = "" if own.keyed else f"\nA call looks like this:\n{_written(own, [_EXAMPLE_CALL])}"
+        example = f"\nA call looks like this:\n{_written(own, [_EXAMPLE_CALL])}" if own.arguments == "json" else ""
         return ToolPrompt(with_system_text(turns, _description(tools) + example), [], own)
 
     if own is None and call_formats.HERMES.trigger in listing:
@@ -74,12 +80,11 @@ def _examples(required: bool) -> list[Json]:
 
 def _written(form: CallFormat, calls: Sequence[Json]) -> str:
     each = (
-        json.dumps(call["name"], ensure_ascii=False)[1:-1]
-        + as_markup(form.between)
-        + json.dumps(call["arguments"], ensure_ascii=False)
+        form.spelt(call["name"]) + as_markup(form.between) + json.dumps(call["arguments"], ensure_ascii=False)
         for call in calls
     )
-    return as_markup(form.opening) + as_markup(form.separator).join(each) + as_markup(form.closing)
+    written = as_markup(form.opening) + as_markup(form.separator).join(each) + as_markup(form.closing)
+    return written.replace(ID_MARK, "")
 
 
 def _as_text(turns: Sequence[Json], form: CallFormat, result: str) -> list[Json]:

@@ -68,10 +68,11 @@ def _turn(message: Message) -> Json:
     return turn
 
 
-def _decoded(arguments: str | Json) -> object:
+def _decoded(arguments: str | Json) -> Json:
+    """Templates that write arguments one by one fail on anything but an object."""
     try:
         decoded = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
         json.dumps(decoded, ensure_ascii=False).encode()
     except (ValueError, RecursionError):  # as from a call that was cut short
-        return arguments
-    return decoded
+        return {"arguments": arguments}
+    return decoded if isinstance(decoded, dict) else {"arguments": decoded}

@@ -1,24 +1,19 @@
 """Reads tool calls out of an answer while it is written."""
 
 import json
+import re
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from unmask.text.nesting import scan
+from unmask.text.arguments import FENCE, ArgumentReader, FencedReader, JsonReader, TaggedReader
 from unmask.text.stream import start_of_partial
 
+Arguments = Literal["json", "fenced", "tagged"]  # see `text/arguments.py`
 
-class Keyed(NamedTuple):
-    """Arguments written one by one rather than as a JSON object: plain text between quotes, other values as JSON."""
-
-    before_key: str
-    after_key: str
-    quote: str
-    after_value: str
-    joiner: str
-    end: str
+ID_MARK = "\udffe"  # where a call's id may stand
+ID_PATTERN = "[A-Za-z0-9]{9}"
 
 
 @dataclass(frozen=True)
@@ -34,10 +29,25 @@ class CallFormat:
     separator: str
     closing: str
     most: int  # calls in one answer
-    keyed: Keyed | None = None
+    arguments: Arguments = "json"
+    fence: str = FENCE
+    # Mistral's history gives each call an id, between these. Its models may write one or not, and it is not passed on.
+    before_id: str = ""
+    after_id: str = ""
     marks: Mapping[int, str] = field(default_factory=dict)
-    quoted: Collection[tuple[str, str]] = ()  # the keyed arguments that are plain text, by function and key
+    types: Mapping[str, Mapping[str | None, Collection[str]]] = field(default_factory=dict)  # of tagged arguments
     triggers: tuple[str, ...] = ()  # in place of `trigger`, where that alone could be prose: each starts with `opening`
+
+    @property
+    def quotes_names(self) -> bool:
+        return self.opening.endswith('"')
+
+    @property
+    def trigger_token(self) -> int | None:
+        return next((token for token, mark in self.marks.items() if mark == self.trigger), None)
+
+    def spelt(self, name: str) -> str:
+        return json.dumps(name, ensure_ascii=False)[1:-1] if self.quotes_names else name
 
 
 class CallPiece(NamedTuple):
@@ -56,8 +66,7 @@ class CallParser:
         self._held = ""
         self._index = -1
         self._lead: str | None = None  # what comes before the next name
-        self._name: str | None = None  # set while its arguments are read
-        self._nesting = ""
+        self._reader: ArgumentReader | None = None  # set while a call's arguments are read
 
     @property
     def calling(self) -> bool:
@@ -68,7 +77,7 @@ class CallParser:
         self._held += text
         prose = "" if self.calling else self._take_prose()
         pieces = []
-        while self.calling and (piece := self._take_name() if self._name is None else self._take_arguments()):
+        while self.calling and (piece := self._take_arguments() if self._reader else self._take_name()):
             pieces.append(piece)
         return prose, pieces
 
@@ -89,60 +98,35 @@ class CallParser:
         return self._unmarked(prose)
 
     def _take_name(self) -> CallPiece | None:
-        start = len(self._lead or "")
-        between = self._form.between
-        if (end := self._held.find(between + ("" if self._form.keyed else "{"), start + 1)) < 0:
+        form = self._form
+        brace = "" if form.arguments == "tagged" else r"(?=\{)"
+        found = re.match(f"{self._pattern(self._lead or '')}(.+?){self._pattern(form.between)}{brace}", self._held)
+        if not found:
             return None
-        spelt = self._held[start:end]
-        self._name = name = spelt if self._form.keyed else str(json.loads(f'"{spelt}"'))
-        self._held = self._held[end + len(between) :]
+        name = str(json.loads(f'"{found[1]}"')) if form.quotes_names else found[1]
+        readers: dict[Arguments, ArgumentReader] = {
+            "json": JsonReader(),
+            "fenced": FencedReader(form.fence),
+            "tagged": TaggedReader(form.types.get(name, {})),
+        }
+        self._reader = readers[form.arguments]
+        self._held = self._held[found.end() :]
+        self._lead = form.separator
         self._index += 1
         return CallPiece(self._index, f"call_{uuid.uuid4().hex[:24]}", name, "")
 
     def _take_arguments(self) -> CallPiece | None:
-        if not (text := self._take_keyed(self._form.keyed) if self._form.keyed else self._take_json()):
-            return None
-        if not self._nesting:
-            self._name = None
-            self._lead = self._form.separator
-        return CallPiece(self._index, "", "", text)
+        arguments = []
+        while self._reader and self._held:
+            text, self._held, self._reader = self._reader.read(self._held)
+            if not text:
+                break
+            arguments.append(text)
+        return CallPiece(self._index, "", "", "".join(arguments)) if arguments else None
 
-    def _take_json(self) -> str:
-        self._nesting, end = scan(self._nesting, self._held)
-        text = self._held[:end]
-        self._held = self._held[end:] if end else ""
-        return text
-
-    def _take_keyed(self, keyed: Keyed) -> str:
-        """The next whole argument, or the end of them."""
-        first = not self._nesting
-        if self._held.startswith(keyed.end):
-            self._held = self._held.removeprefix(keyed.end)
-            self._nesting = ""
-            return "{}" if first else "}"
-        text = self._held.removeprefix(keyed.joiner).removeprefix(keyed.before_key)
-        key, _, text = text.partition(keyed.after_key)
-        value: object
-        if (self._name, key) in self._form.quoted:
-            value, whole, rest = text.removeprefix(keyed.quote).partition(keyed.quote + keyed.after_value)
-            spelt = json.dumps(value, ensure_ascii=False) if whole else ""
-        else:
-            spelt = _leading_json(text, keyed.after_value or (keyed.joiner, keyed.end))
-            rest = text[len(spelt + keyed.after_value) :]
-        if not spelt:
-            return ""
-        self._held = rest
-        self._nesting = "}"
-        return f"{'{' if first else ', '}{json.dumps(key)}: {spelt}"
+    def _pattern(self, part: str) -> str:
+        identifier = re.escape(self._form.before_id) + ID_PATTERN + re.escape(self._form.after_id)
+        return re.escape(part).replace(ID_MARK, f"(?:{identifier})?")
 
     def _unmarked(self, text: str) -> str:
         return text.translate(dict.fromkeys(map(ord, self.marks.values())))
-
-
-def _leading_json(text: str, followers: str | tuple[str, ...]) -> str:
-    """The value that the text begins with, once what follows shows that it is whole."""
-    try:
-        _, end = json.JSONDecoder(parse_int=str).raw_decode(text)
-    except ValueError:
-        return ""
-    return text[:end] if text.startswith(followers, end) else ""

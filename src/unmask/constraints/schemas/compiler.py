@@ -2,7 +2,6 @@
 grammar can write the punctuation for it."""
 
 import itertools
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,15 +10,13 @@ from unmask.constraints.schemas.branches import Branch, Brancher
 from unmask.constraints.schemas.document import Document, Schema
 from unmask.constraints.schemas.limits import SchemaBudget, SchemaError
 from unmask.constraints.schemas.members import Member, Members
-from unmask.constraints.schemas.scalars import Scalars
+from unmask.constraints.schemas.notation import Notation
 from unmask.constraints.schemas.validation import Checker
 from unmask.request import Json
 
 _MAX_DEPTH = 64  # of values within values, which llguidance compiles on its stack. Deeper ones are only validated
 _MAX_COUNTED_ITEMS = 1 << 16
 _MAX_COMPARED = 32  # the branches of a oneOf that are compared pair by pair
-_COMMA = literal(", ")
-_COLON = literal(": ")
 
 _ONLY_VALIDATED = {"not", "then", "else", "contains", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"}
 _ABOUT_SCALARS = {"type", "const", "enum", "minLength", "maxLength", "pattern", "format", "multipleOf"}
@@ -38,13 +35,15 @@ class Demands(NamedTuple):
 class SchemaCompiler:
     """Each method that returns a grammar returns None if no value can satisfy the schema."""
 
-    def __init__(self, document: Document, rules: Rules, budget: SchemaBudget) -> None:
+    def __init__(
+        self, document: Document, rules: Rules, budget: SchemaBudget, notation: Notation | None = None
+    ) -> None:
         self._document = document
         self._rules = rules
         self._budget = budget
         self._brancher = Brancher(document, budget)
         self._checker = Checker(document, budget)
-        self._scalars = Scalars(rules)
+        self.notation = notation or Notation(rules)
         self._written: dict[object, str | None] = {}
         self._depth = 0
         self._exact = True
@@ -52,7 +51,7 @@ class SchemaCompiler:
     @property
     def exact(self) -> bool:
         """Whether what has been compiled allows only valid values."""
-        return self._exact and self._brancher.exact and self._scalars.exact
+        return self._exact and self._brancher.exact and self.notation.scalars.exact
 
     def whole(self, *more: Schema) -> str:
         grammar = self.value(Demands([self._document.root, *more]))
@@ -121,7 +120,7 @@ class SchemaCompiler:
         self._budget.check_time()
         self._exact &= all(_ONLY_VALIDATED.isdisjoint(part) for part in branch.parts)
         if (values := self.values(branch)) is not None:
-            yield self._rules.terminal(" | ".join(literal(_spelt(value)) for value in values)) if values else None
+            yield self.notation.one_of(values) if values else None
             return
         types = branch.types
         if "null" in types:
@@ -129,9 +128,9 @@ class SchemaCompiler:
         if "boolean" in types:
             yield self._rules.terminal('"true" | "false"')
         if "integer" in types:
-            yield self._scalars.number(branch, whole="number" not in types)
+            yield self.notation.scalars.number(branch, whole="number" not in types)
         if "string" in types:
-            yield self._scalars.string(branch)
+            yield self.notation.string(branch)
         if "array" in types:
             yield self._array(branch)
         if "object" in types:
@@ -176,9 +175,9 @@ class SchemaCompiler:
         more = ""
         if most is None or most > len(items):
             count = f"{{{max(0, least - len(items))},{'' if most is None else most - len(items)}}}"
-            more = f"({_COMMA} {rest}){'*' if count == '{0,}' else count}"
+            more = f"({self.notation.comma} {rest}){'*' if count == '{0,}' else count}"
         for index in reversed(range(len(items))):
-            item = self._rules.rule(f"{_COMMA if index else ''} {items[index]} {more}")
+            item = self._rules.rule(f"{self.notation.comma if index else ''} {items[index]} {more}")
             more = item if index < least else f"{item}?"
         return f'"[" {more} "]"'
 
@@ -187,24 +186,24 @@ class SchemaCompiler:
         enums = [self.values(own) for own in self.branches(_for_item(branch, 0))]
         if None in enums:
             return None
-        spellings = dict.fromkeys(_spelt(value) for values in enums for value in values or ())
+        spellings = dict.fromkeys(self.notation.value(value) for values in enums for value in values or ())
         if least > len(spellings):
             return None
-        members = Members([Member(own, literal(own), required=False) for own in spellings], (), least, most)
+        members = Members([Member(own, own, required=False) for own in spellings], (), least, most)
         self._exact &= members.exact
-        return f'"[" {members.grammar(self._rules, _COMMA, literal("]"))}'
+        return f'"[" {members.grammar(self._rules, self.notation.comma, literal("]"))}'
 
     def _object(self, branch: Branch) -> str | None:
         properties = self.properties(branch)
         required = branch.required
         listed = [
-            Member(name, f"{literal(_spelt(name))} {_COLON} {value}", name in required)
+            Member(name, f"{self.notation.name(name)} {self.notation.colon} {value}", name in required)
             for name, demands in properties.items()
             if self._allows_name(branch, name) and (value := self.value(demands))
         ]
         extras = list(self._extras(branch, list(properties), too_few=len(listed) < branch.least("minProperties")))
-        members = self.members(branch, listed, extras)
-        return f'"{{" {members.grammar(self._rules, _COMMA, literal("}"))}' if members else None
+        members = self.members(branch, self.notation.in_order(listed), extras)
+        return f'"{{" {members.grammar(self._rules, self.notation.comma, literal("}"))}' if members else None
 
     def _extras(self, branch: Branch, named: Sequence[str], too_few: bool) -> Iterator[str]:
         """The members that the schema does not name."""
@@ -215,21 +214,20 @@ class SchemaCompiler:
                 certain = any(part is own for own in branch.parts)
                 value = self.value(Demands([schema] if certain else [], _for_extras(known)))
                 if value:
-                    yield f"{self._scalars.string(Branch([{'pattern': pattern}], []))} {_COLON} {value}"
+                    yield f"{self.notation.name_matching(pattern)} {self.notation.colon} {value}"
         if not too_few and not takes_extras(branch):
             return
         # A name that matches a pattern has been dealt with above, and any other falls to `additionalProperties`.
         value = self.value(Demands(branch.all("additionalProperties"), _for_extras(branch.possible)))
         if value and (name := self._extra_name(branch, named)):
-            yield f"{name} {_COLON} {value}"
+            yield f"{name} {self.notation.colon} {value}"
 
     def _extra_name(self, branch: Branch, named: Sequence[str]) -> str | None:
         self._exact &= not named  # an escape can spell a listed name, whose value would then go unchecked
-        if rules := branch.all("propertyNames"):
+        if (rules := branch.all("propertyNames")) and self.notation.names_are_strings:
             return self.value(Demands([*rules, _STRING]))
-        if not named:
-            return self._scalars.text()
-        return self._rules.terminal(f"{self._scalars.text()} & ~({' | '.join(literal(_spelt(n)) for n in named)})")
+        self._exact &= not rules
+        return self.notation.name_other_than(named)
 
     def _allows_name(self, branch: Branch, name: str) -> bool:
         rules = branch.all("propertyNames")
@@ -304,7 +302,3 @@ def _for_item(branch: Branch, index: int) -> Demands:
 
     sought = [part["contains"] for part in (*branch.parts, *branch.possible) if "contains" in part]
     return Demands(schemas(branch.parts), [*schemas(branch.possible), *sought])
-
-
-def _spelt(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

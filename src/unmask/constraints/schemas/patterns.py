@@ -7,6 +7,7 @@ import regex
 _MAX_UNROLLED = 20_000
 _PIECE = re.compile(r"\\[pPx]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]?|\(\?<?[=!]|\{(?P<count>\d+)(?:,\d*)?\}|.", re.DOTALL)
 _LOOK_AROUND = ("(?=", "(?!", "(?<=", "(?<!")
+_ANYTHING = "(?s:.*)"
 
 _BYTE = r"(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 _IPV4 = rf"{_BYTE}(\.{_BYTE}){{3}}"
@@ -63,6 +64,24 @@ def without_assertions(pattern: str) -> str:
         elif piece not in (r"\b", r"\B"):
             kept.append(piece)
     return "".join(kept)
+
+
+def as_whole_match(pattern: str) -> str | None:
+    """A pattern that matches whole the texts in which this one is found. None if it has an anchor in the middle."""
+    alternatives: list[list[str]] = [[]]
+    depth = 0
+    for piece in (found[0] for found in _PIECE.finditer(pattern)):
+        depth += piece.startswith("(") - (piece == ")")
+        if piece == "|" and not depth:
+            alternatives.append([])
+        else:
+            alternatives[-1].append(piece)
+    for pieces in alternatives:
+        pieces[:1] = [] if pieces[:1] == ["^"] else [_ANYTHING, *pieces[:1]]
+        pieces[-1:] = [] if pieces[-1:] == ["$"] else [*pieces[-1:], _ANYTHING]
+        if "^" in pieces or "$" in pieces:
+            return None
+    return "|".join(f"(?:{''.join(pieces)})" for pieces in alternatives)
 
 
 def _unrolled_size(pattern: str) -> int:
