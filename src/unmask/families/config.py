@@ -17,6 +17,7 @@ class Config:
     values: dict[str, Any]
     origin: str  # names the file in messages
     spellings: Mapping[str, str] = field(default_factory=dict)  # the file's own names for the usual keys
+    asked: set[str] = field(default_factory=set, compare=False)  # of this, its copies and its sections
 
     @property
     def architecture(self) -> str:
@@ -34,6 +35,7 @@ class Config:
 
     def get(self, key: str, default: Any = None) -> Any:
         """The value, with null counting as absent."""
+        self.asked.add(key)
         value = self.values.get(self.spellings.get(key, key))
         return default if value is None else value
 
@@ -52,7 +54,7 @@ class Config:
         return self.checked(key, default, Annotated[float, Field(gt=0, lt=_LARGEST_NUMBER)], "a positive number")
 
     def section(self, key: str) -> "Config":
-        return Config(self.checked(key, {}, dict[str, Any], "an object"), self.origin)
+        return Config(self.checked(key, {}, dict[str, Any], "an object"), self.origin, asked=self.asked)
 
     def expect(self, key: str, *implemented: object) -> None:
         """Refuses an option that would change the maths in a way that is not implemented."""

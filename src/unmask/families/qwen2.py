@@ -7,6 +7,7 @@ from unmask.families.source import ModelFiles
 
 
 def architecture(config: Config) -> Architecture:
+    config.get("sliding_window")  # off unless use_sliding_window is set, which is refused
     return usual_architecture(config, biased=["q", "k", "v"])
 
 

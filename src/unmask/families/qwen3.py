@@ -7,6 +7,7 @@ from unmask.families.source import ModelFiles
 
 
 def architecture(config: Config) -> Architecture:
+    config.get("sliding_window")  # off unless use_sliding_window is set, which is refused
     biased = ["q", "k", "v", "out"] if config.get("attention_bias") else []
     return usual_architecture(config.with_defaults(head_dim=128), biased=biased, qk_norm=True)
 

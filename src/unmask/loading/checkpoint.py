@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from unmask.families import read_layout
 from unmask.families.architecture import Architecture
 from unmask.families.config import Config
+from unmask.families.foreign_keys import refuse_unread
 from unmask.families.small_files import SmallFiles
 from unmask.families.source import ModelFiles
 from unmask.families.tokenizer_files import TokenizerFiles
@@ -41,6 +42,8 @@ class Checkpoint(StoredTensors):
         name = gguf.name if gguf and hub.is_local(source) else hub.name_of(source)
         self._vocabulary = TokenizerFiles(self.small_files)
         layout = read_layout(ModelFiles(name, self.small_files, self.config, self._vocabulary, variant))
+        if not layout.architecture.torch_only:
+            refuse_unread(self.config, causal=not layout.architecture.diffusion)
         needs = admit(layout.architecture) if admit else None
         self.variant = layout.variant
         self.draft_model = layout.draft_model
