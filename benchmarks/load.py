@@ -66,13 +66,6 @@ class Load:
         together, alone = (crowd(self._ours, clients, requests)[0] for clients in (64, 1))
         return {"of 64, equal to the answer alone": sum(a.text == b.text for a, b in zip(together, alone, strict=True))}
 
-    def peer(self) -> Figures:
-        """10 clients against llama-server with 10 slots."""
-        flags = ["--threads", self._args.threads, "--ctx-size", "10240", "--parallel", "10", "--cache-ram", "0"]
-        with serving(str(self._args.peer), "--model", str(self._args.gguf), *flags) as peer:
-            ask(peer, "Warm up.", max_tokens=8)
-            return self._race({"llama-server": (peer, {}), "unmask": (self._ours, {})}, clients=10, requests=20)
-
     def decodings(self) -> Figures:
         contenders = {decoding: (self._ours, {"decoding": decoding}) for decoding in DECODINGS}
         return {f"{count} clients": self._race(contenders, count, max(count, 3)) for count in self._args.clients}
@@ -121,7 +114,7 @@ class Load:
 
 
 PARTS: dict[str, Callable[[Load], Figures]] = {
-    part.__name__: part for part in (Load.equal, Load.peer, Load.decodings, Load.neighbour, Load.idle)
+    part.__name__: part for part in (Load.equal, Load.decodings, Load.neighbour, Load.idle)
 }
 
 if __name__ == "__main__":
@@ -132,11 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
     parser.add_argument("--max-tokens", type=int, default=128)
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 4, 16, 64], help="for decodings")
-    parser.add_argument("--peer", type=Path, help="llama-server, built for this CPU")
-    parser.add_argument("--gguf", type=Path, help="the same model in Q8_0, for the peer")
     args = parser.parse_args()
-    if "peer" in args.parts and not (args.peer and args.gguf):
-        parser.error("peer needs --peer and --gguf")
     with serving(*UNMASK, "--model", args.model, "--threads", args.threads) as started:
         load = Load(args, started)
         ask(started, "Warm up.", max_tokens=8)

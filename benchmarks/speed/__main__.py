@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import itertools
 import json
 import platform
 from pathlib import Path
@@ -12,7 +13,8 @@ from benchmarks.speed.parts import PARTS, Bench
 from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.progress import say
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+_QUICK_TOKENS = 128
 _HERE = Path(__file__).parent
 
 
@@ -22,39 +24,48 @@ def arguments() -> argparse.Namespace:
     add("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     add("--contenders", nargs="+", choices=OURS, default=["plain", "verified"], help="unmask's, in the workloads")
     add("--model", default=DEFAULT_MODEL)
-    add("--weights")
+    add("--weights", nargs="+", default=["int8"])
     add("--draft-model", help="the one that `serve` finds, if left out")
     add("--denoiser", help="likewise")
     add("--threads", type=int, default=2)
     add("--prompts", type=Path, nargs="+", default=[_HERE.parent / "prompts.json", _HERE / "rewrites.json"])
     add("--each", type=int, help="take only so many prompts of each kind")
     add("--max-tokens", type=int, default=256)
-    add("--peer", type=Path, help="llama-server, built for this CPU; it runs with and without its n-gram drafts")
-    add("--gguf", type=Path, help="the same model, for the peer")
+    add(
+        "--peer", type=Path, nargs="+", default=[], help="llama-server of llama.cpp or ik_llama.cpp, built for this CPU"
+    )
+    add("--gguf", type=Path, nargs="+", default=[], help="the same model for the peers, one for each of --weights")
+    add("--draft-gguf", type=Path, help="a draft model for the peers")
     add("--rival", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help="any server with --port")
     add("--out", type=Path, default=Path("benchmark.json"), help="the chart goes beside it, as SVG")
+    add("--quick", action="store_true", help="only the workloads, on one short answer each: a few minutes")
     args = parser.parse_args()
-    if bool(args.peer) != bool(args.gguf):
-        parser.error("--peer and --gguf go together")
-    if not {"plain", "verified"} <= set(args.contenders):
-        parser.error("--contenders must hold plain and verified")
+    if len(args.gguf) != len(args.weights) * bool(args.peer):
+        parser.error("with --peer, give one --gguf for each of --weights")
+    if "verified" not in args.contenders:
+        parser.error("--contenders must hold verified")
+    if args.quick:
+        vars(args).update(parts=["workloads"], each=1, max_tokens=_QUICK_TOKENS)
     return args
 
 
 def main() -> None:
     args = arguments()
-    bench = Bench(args)
-    results: report.Results = {"version": FORMAT_VERSION, "date": datetime.date.today().isoformat()}
-    with bench.runtime() as runtime:
-        results["setup"] = [platform.platform(), *runtime.describe(), *bench.field.describe_rivals()]
-    for name, measure in PARTS.items():
-        if name in args.parts:
-            say(f"Measuring {name}")
-            results[name] = measure(bench)
-            args.out.write_text(json.dumps(results, indent=2) + "\n")  # a run is long, so a failure keeps the rest
-    if "workloads" in results:
-        args.out.with_suffix(".svg").write_text(chart.draw(results), "utf-8")
-    report.print_tables(results)
+    widths: dict[str, report.Results] = {}
+    saved = {"version": FORMAT_VERSION, "date": datetime.date.today().isoformat(), "weights": widths}
+    for weights, gguf in itertools.zip_longest(args.weights, args.gguf):
+        bench = Bench(args, weights, gguf)
+        with bench.runtime() as runtime:
+            setup = [platform.platform(), *runtime.describe(), *bench.field.describe_rivals()]
+        widths[weights] = results = {"setup": setup}
+        for name, measure in PARTS.items():
+            if name in args.parts:
+                say(f"Measuring {name} in {weights}")
+                results[name] = measure(bench)
+                args.out.write_text(json.dumps(saved, indent=2) + "\n")  # a run is long, so a failure keeps the rest
+        report.print_tables(results)
+    if "workloads" in args.parts:
+        args.out.with_suffix(".svg").write_text(chart.draw(widths), "utf-8")
     print(f"Saved {args.out}")
 
 

@@ -4,34 +4,24 @@ import contextlib
 import shlex
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
+from benchmarks.speed.peers import Command
 from benchmarks.speed.turns import answer_all
 from tests.support.servers import UNMASK, Contenders, Server, serving
 from unmask.frontend.runtime import Options
 
 OURS = ("plain", "context", "chain", "verified")
-_PEER_DRAFTS = {"llama.cpp": "none", "llama.cpp, ngram-mod": "ngram-mod", "llama.cpp, ngram-simple": "ngram-simple"}
-
-Command = tuple[str, ...]
 
 
 class Field:
-    def __init__(
-        self, model: str, options: Options, peer: Path | None, gguf: Path | None, rivals: Mapping[str, str]
-    ) -> None:
-        self.rivals: dict[str, Command] = {name: tuple(shlex.split(command)) for name, command in rivals.items()}
-        if peer:
-            flags = f"--threads {options.threads} --ctx-size 2048 --parallel 1 --cache-ram 0".split()
-            command = (str(peer), "--model", str(gguf), *flags)
-            self.rivals |= {name: (*command, "--spec-type", kind) for name, kind in _PEER_DRAFTS.items()}
-
+    def __init__(self, model: str, options: Options, rivals: Mapping[str, Command]) -> None:
+        self.rivals = rivals
         full = _flags(model, options)
         undrafted = _flags(model, options.model_copy(update={"denoiser": "none", "draft_model": "none"}))
         # Each contender's command, and what it adds to a request.
         self._entries: dict[str, tuple[Command, dict[str, Any]]] = {
-            **{name: (command, {}) for name, command in self.rivals.items()},
+            **{name: (command, {}) for name, command in rivals.items()},
             "plain": ((*UNMASK, *full), {"decoding": "plain"}),
             "context": ((*UNMASK, *undrafted), {}),
             "chain": ((sys.executable, "-m", "benchmarks.speed.chain", "serve", *full), {}),

@@ -2,13 +2,16 @@
 
 import argparse
 import contextlib
+import functools
 import json
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import cycle, passes, strain, turns
 from benchmarks.speed.field import Field
+from benchmarks.speed.peers import Command, Peer
 from tests.support import fidelity
 from unmask.backends.interface import pages_for
 from unmask.decoding.speculative.draft_model.drafter import ModelDrafter
@@ -20,33 +23,61 @@ from unmask.model import Model
 Figures = dict[str, Any]
 
 LONG_PROMPT = 1000
-SAMPLED = {"temperature": 0.75, "top_k": 40, "top_p": 0.95, "min_p": 0.05}  # the filters are llama.cpp's defaults
+CLIENTS = 8
+SAMPLED = {"temperature": 0.6, "top_p": 0.95, "top_k": 0, "min_p": 0}  # the default model's own settings
+_HEAT_SHARE = 3  # a heat's answers are so many times shorter
 _FILLER = sorted(Path(__file__).parents[2].glob("csrc/*.cpp"))  # any long text will do
 
 
 class Bench:
     """What the parts share."""
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, weights: str, gguf: Path) -> None:
+        """`gguf` is the peers' copy of the model, at about the width of `weights`."""
         self.model: str = args.model
+        self.threads: int = args.threads
         self.max_tokens: int = args.max_tokens
-        self.contenders: list[str] = args.contenders
+        self.gguf = gguf
         self.workloads: dict[str, list[str]] = {
             kind: own[: args.each] for file in args.prompts for kind, own in json.loads(file.read_bytes()).items()
         }
-        self.options = Options(
-            backend="native",
-            threads=args.threads,
-            weights=args.weights,
-            denoiser=args.denoiser,
-            draft_model=args.draft_model,
+        drafts = {"denoiser": args.denoiser, "draft_model": args.draft_model}
+        self.options = Options.model_validate(
+            {"backend": "native", "threads": self.threads, "weights": weights} | drafts
         )
-        self.field = Field(args.model, self.options, args.peer, args.gguf, dict(args.rival))
+        self.peers = [Peer.at(server) for server in args.peer]
+        settings = (peer.settings(gguf, self.threads, args.draft_gguf) for peer in self.peers)
+        rivals = {name: command for own in settings for name, command in own.items()}
+        self.field = self.field_with(rivals | {name: tuple(shlex.split(command)) for name, command in args.rival})
         self.tokenizer = Tokenizer(Checkpoint(args.model))
         self.filler = self.tokenizer.encode("\n".join(file.read_text("utf-8") for file in _FILLER))
+        self._contenders: list[str] = args.contenders
+
+    def field_with(self, rivals: Mapping[str, Command]) -> Field:
+        return Field(self.model, self.options, rivals)
 
     def mix(self, each: int) -> list[str]:
-        return [prompt for own in self.workloads.values() for prompt in own[:each]]
+        """The first prompt of every workload, then the second of each, and so on."""
+        return [prompt for row in list(zip(*self.workloads.values(), strict=False))[:each] for prompt in row]
+
+    @functools.cached_property
+    def heats(self) -> dict[str, dict[str, float]]:
+        """For each workload, every rival's tokens a second on the start of one answer. All would not fit in memory."""
+        rates: dict[str, dict[str, float]] = {kind: {} for kind in self.workloads}
+        for name in self.field.rivals:
+            with self.field.started([name]) as alone:
+                for kind, prompts in self.workloads.items():
+                    [answers] = turns.answer_all(alone, prompts[-1:], max_tokens=self.max_tokens // _HEAT_SHARE)
+                    rates[kind][name] = answers[name].tokens / answers[name].seconds
+        return rates
+
+    def race(self, kind: str, prompts: Sequence[str], **settings: Any) -> Figures:
+        """Against the rival that won the heat for that kind of workload."""
+        heat = self.heats[kind]
+        fastest = sorted(heat, key=heat.__getitem__)[-1:]
+        with self.field.started([*fastest, *self._contenders]) as contenders:
+            rounds = turns.answer_all(contenders, prompts, max_tokens=self.max_tokens, **settings)
+        return turns.summarise(rounds) | {"heat": heat}
 
     @contextlib.contextmanager
     def runtime(self) -> Iterator[Runtime]:
@@ -56,26 +87,36 @@ class Bench:
 
 def pass_costs(bench: Bench) -> Figures:
     with bench.runtime() as runtime:
-        figures = passes.measure(runtime.backend, bench.filler, bench.options.threads)
+        figures = passes.measure(runtime.backend, bench.filler, bench.threads)
         return figures | {"cycle_ms": cycle.profile(runtime, bench.mix(1), bench.max_tokens)}
 
 
 def workloads(bench: Bench) -> Figures:
-    with bench.field.started([*bench.field.rivals, *bench.contenders]) as contenders:
-        return {
-            kind: turns.summarise(turns.answer_all(contenders, prompts, max_tokens=bench.max_tokens))
-            for kind, prompts in bench.workloads.items()
-        }
+    return {kind: bench.race(kind, prompts) for kind, prompts in bench.workloads.items()}
 
 
 def sampled(bench: Bench) -> Figures:
-    with bench.field.started([*bench.field.rivals, "plain", "verified"]) as contenders:
-        return turns.summarise(turns.answer_all(contenders, bench.mix(3), max_tokens=bench.max_tokens, **SAMPLED))
+    return bench.race(next(iter(bench.workloads)), bench.mix(1), **SAMPLED)
+
+
+def thinking(bench: Bench) -> Figures:
+    return bench.race(next(iter(bench.workloads)), bench.mix(1)[:3], thinking=True)
 
 
 def first_token(bench: Bench) -> Figures:
-    with bench.field.started([*bench.field.rivals, "verified"]) as contenders:
+    with bench.field.started([*(peer.name for peer in bench.peers), "verified"]) as contenders:
         return turns.first_answer_seconds(contenders, bench.filler[:LONG_PROMPT])
+
+
+def clients(bench: Bench) -> Figures:
+    """Tokens a second in all. The contenders go in mirrored order, so that a drift of the machine hits them alike."""
+    field = bench.field_with({peer.name: peer.command(bench.gguf, bench.threads, CLIENTS) for peer in bench.peers})
+    prompts = bench.mix(CLIENTS)[:CLIENTS]
+    with field.started([*field.rivals, "verified"]) as contenders:
+        rates = dict.fromkeys(contenders, 0.0)
+        for name in [*contenders, *reversed(list(contenders))]:
+            rates[name] += turns.together(contenders[name][0], prompts, max_tokens=bench.max_tokens // 2) / 2
+    return rates
 
 
 def strained(bench: Bench) -> Figures:
@@ -128,7 +169,9 @@ PARTS: dict[str, Callable[[Bench], Figures]] = {
     "passes": pass_costs,
     "workloads": workloads,
     "sampled": sampled,
+    "thinking": thinking,
     "first-token": first_token,
+    "clients": clients,
     "strain": strained,
     "footprint": footprint,
     "exactness": exactness,

@@ -20,17 +20,19 @@ def print_tables(results: Results) -> None:
 
 
 def _tables(results: Results) -> Iterator[Table]:
-    workloads = results.get("workloads", {}) | ({"sampled": results["sampled"]} if "sampled" in results else {})
+    workloads = results.get("workloads", {}) | {own: results[own] for own in ("sampled", "thinking") if own in results}
     for columns in (workloads, results.get("strain")):
         if columns:
             yield _speeds(columns)
     if passes := results.get("passes"):
         yield _listing("Rows", "Milliseconds", passes["ms"])
         yield _listing("Part of a cycle", "Milliseconds", passes["cycle_ms"])
-        rates = {"weights in a 1-row pass": passes["weights_gb_per_s"], "a bare read": passes["read_gb_per_s"]}
-        yield _listing("Reading", "GB/s", rates)
+        yield _listing("Rows", "Over the least time by bare loops", passes["over_least"])
+        yield _listing("Bare loops", "", passes["bare"])
     if "first-token" in results:
         yield _listing("First token after a long prompt", "Seconds", results["first-token"])
+    if "clients" in results:
+        yield _listing("Eight clients", "Tokens a second", results["clients"])
     if "footprint" in results:
         yield _listing("Footprint", "", results["footprint"])
     if "exactness" in results:
@@ -44,9 +46,10 @@ def _tables(results: Results) -> Iterator[Table]:
 def _speeds(columns: Mapping[str, Results]) -> Table:
     table = Table("Tokens a second (a pass)", *columns)
     rates = [column["tokens_per_s"] for column in columns.values()]
-    for name in rates[0]:
+    for name in dict.fromkeys(name for own in rates for name in own):
         table.add_row(name, *(_cell(column, name) for column in columns.values()))
-    table.add_row("verified / plain", *(f"{own['verified'] / own['plain']:.2f}x" for own in rates))
+    if "plain" in rates[0]:
+        table.add_row("verified / plain", *(f"{own['verified'] / own['plain']:.2f}x" for own in rates))
     if rivalled := [own["verified"] / best for own in rates if (best := best_rival(own))]:
         table.add_row("verified / the best rival", *(f"{ratio:.2f}x" for ratio in rivalled))
     table.add_row("prompts (dropped)", *(f"{own['prompts']} ({own['dropped']})" for own in columns.values()))

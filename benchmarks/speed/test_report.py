@@ -23,6 +23,6 @@ def test_a_prompt_that_loops_for_one_is_dropped_for_all():
 
 def test_the_chart_compares_with_the_peers_best_setting_and_names_stay_text():
     rates = {"llama.cpp": 20, "llama.cpp, ngram-mod": 25, "plain": 50, "context": 70, "verified": 100}
-    drawn = ElementTree.fromstring(chart.draw({"workloads": {"<b>": {"tokens_per_s": rates}}}))
-    assert [text.text for text in drawn.iterfind("{*}text")][-4:] == ["<b>", "25", "50 (2.0x)", "100 (4.0x)"]
+    drawn = ElementTree.fromstring(chart.draw({"int8": {"workloads": {"<b>": {"tokens_per_s": rates}}}}))
+    assert [text.text for text in drawn.iterfind("{*}text")][-4:] == ["<b>, int8", "25", "50 (2.0x)", "100 (4.0x)"]
     assert [float(bar.get("width")) for bar in drawn.iterfind("{*}rect")][-3:] == [135, 270, 540]

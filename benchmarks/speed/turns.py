@@ -1,25 +1,43 @@
-"""Whole requests, one at a time. The contenders take turns, so that a slow spell of the machine hits them all."""
+"""Whole requests. The contenders take turns, so that a slow spell of the machine hits them all."""
 
 import statistics
+import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tests.support.servers import Contenders, Timed
+from tests.support.servers import Contenders, Server, Timed
 from unmask.text.loops import loops
 
 Round = Mapping[str, Timed]  # each contender's answer to one prompt
+
+_CHAT = "/v1/chat/completions"
 
 
 def answer_all(contenders: Contenders, prompts: Sequence[str], **settings: Any) -> list[Round]:
     names, rounds = list(contenders), list[Round]()
     for turn, prompt in enumerate(prompts):
         answers = {}
-        request = {"messages": [{"role": "user", "content": prompt}], "seed": turn, **settings}
+        request = _request(prompt, seed=turn, **settings)
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             server, fields = contenders[name]
-            answers[name] = server.post("/v1/chat/completions", **request, **fields)
+            answers[name] = server.post(_CHAT, **request, **fields)
         rounds.append({name: answers[name] for name in names})
     return rounds
+
+
+def together(server: Server, prompts: Sequence[str], **settings: Any) -> float:
+    """Tokens a second, with a client for each prompt. An answer that loops takes its time but counts for nothing."""
+    began = time.perf_counter()
+    with ThreadPoolExecutor(len(prompts)) as clients:
+        answers = list(clients.map(lambda own: server.post(_CHAT, **_request(own, **settings)), prompts))
+    return sum(answer.tokens for answer in answers if not loops(answer.text)) / (time.perf_counter() - began)
+
+
+def _request(prompt: str, thinking: bool = False, **settings: Any) -> dict[str, Any]:
+    """Servers differ in whether they think unasked."""
+    messages = [{"role": "user", "content": prompt}]
+    return {"messages": messages, "chat_template_kwargs": {"enable_thinking": thinking}, **settings}
 
 
 def summarise(rounds: Sequence[Round]) -> dict[str, Any]:

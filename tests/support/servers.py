@@ -27,7 +27,8 @@ class Timed:
 
     @property
     def text(self) -> str:
-        return self.body["choices"][0]["message"]["content"]
+        message = self.body["choices"][0]["message"]
+        return (message.get("reasoning_content") or "") + (message["content"] or "")
 
 
 @dataclass(frozen=True)
