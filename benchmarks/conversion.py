@@ -18,13 +18,14 @@ from unmask.backends.interface import LogitsRequest, Segment, block_rows, causal
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.settings import PRESETS
 from unmask.frontend.runtime import Options, Runtime
-from unmask.loading.converted import FILE_NAME, Changes, find_converted
+from unmask.loading.changes import Changes
+from unmask.loading.converted import FILE_NAME, ConversionRecipe, find_converted
 from unmask.loading.download import SMALL_MODEL
 from unmask.model import Model
 from unmask.request import Settings
 from unmask.system import default_threads
 from unmask.text.loops import loops
-from unmask.training.conversion.objective import unchanged
+from unmask.training.student import unchanged
 
 PARENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Exchange = tuple[list[int], list[int]]  # a prompt and its answer
@@ -121,7 +122,7 @@ def names_restored_untrained(source: str, parent: Runtime) -> str:
     path = find_converted(source)
     assert path is not None
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        recipe = Changes.load(path, parent.checkpoint).recipe
+        recipe = Changes.load(path, parent.checkpoint, ConversionRecipe).recipe
         unchanged(recipe, parent.checkpoint).save(Path(folder) / FILE_NAME, parent.checkpoint)
         return names_restored(Runtime(folder, Options(backend="torch", threads=parent.options.threads)))
 

@@ -31,9 +31,7 @@ def arguments() -> argparse.Namespace:
     add("--prompts", type=Path, nargs="+", default=[_HERE.parent / "prompts.json", _HERE / "rewrites.json"])
     add("--each", type=int, help="take only so many prompts of each kind")
     add("--max-tokens", type=int, default=256)
-    add(
-        "--peer", type=Path, nargs="+", default=[], help="llama-server of llama.cpp or ik_llama.cpp, built for this CPU"
-    )
+    add("--peer", type=Path, nargs="+", default=[], help="llama.cpp's or ik_llama.cpp's server, built for this CPU")
     add("--gguf", type=Path, nargs="+", default=[], help="the same model for the peers, one for each of --weights")
     add("--draft-gguf", type=Path, help="a draft model for the peers")
     add("--rival", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help="any server with --port")

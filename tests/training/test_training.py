@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -19,23 +20,24 @@ from unmask.backends.native.denoiser import NativeDenoiser, unit_rows
 from unmask.cli import app
 from unmask.decoding.speculative.lookup import Lookup
 from unmask.loading import converted
+from unmask.loading.changes import Changes
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.converted import Changes, ConversionRecipe
+from unmask.loading.converted import ConversionRecipe
 from unmask.loading.denoiser import FILE_NAME, DenoiserWeights
 from unmask.storage import TensorFile, write_tensors
 from unmask.training import precision
-from unmask.training.conversion import network as conversion_module
-from unmask.training.conversion.damping import dampers
-from unmask.training.conversion.network import Student
+from unmask.training import student as student_module
+from unmask.training.conversion.network import DiffusionStudent
 from unmask.training.conversion.noise import Noise
-from unmask.training.conversion.objective import unchanged
 from unmask.training.corpus import Corpus
+from unmask.training.damping import dampers
 from unmask.training.denoiser.examples import Examples
 from unmask.training.denoiser.network import Network, untrained
 from unmask.training.denoiser.objective import DenoiserLearner
 from unmask.training.optimiser import orthogonalised
 from unmask.training.prompts import read_conversations, read_prompts
 from unmask.training.questions import Question, Questions
+from unmask.training.student import unchanged
 from unmask.training.team import Team
 from unmask.training.trainer import Trainer, TrainingBudget
 from unmask.training.writer import Writer
@@ -143,13 +145,13 @@ def test_no_block_comes_twice_until_all_have_come(blocks, written, monkeypatch):
 )
 def test_training_learns_and_resumes_exactly(objective, bfloat16, written, tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: bfloat16)
-    monkeypatch.setattr(conversion_module, "has_bfloat16", lambda _: bfloat16)
+    monkeypatch.setattr(student_module, "has_bfloat16", lambda _: bfloat16)
     runtime, corpus = written
     parent, path = runtime.checkpoint, tmp_path / "checkpoint"
 
     def learner():
         if objective != "denoiser":
-            return Student(
+            return DiffusionStudent(
                 unchanged(ConversionRecipe(4, 4 if objective == "adapters" else None, 0), parent), parent, corpus, CPU
             )
         start = untrained(tiny.random_denoiser(parent).recipe, parent, [corpus[0], corpus[1]], corpus.shortlist())
@@ -205,9 +207,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(w
 
 @pytest.mark.parametrize(("rank", "family", "tied"), [(3, "Llama", True), (None, "Qwen2", False), (3, "Qwen3", False)])
 def test_a_converted_model_is_served_as_trained(rank, family, tied, written, open_runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(conversion_module, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(student_module, "has_bfloat16", lambda _: False)
     parent = Checkpoint(tiny.write_model(tmp_path / "parent", family, tie_word_embeddings=tied))
-    student = Student(random_changes(parent, rank), parent, written[1], CPU)
+    student = DiffusionStudent(random_changes(parent, rank), parent, written[1], CPU)
     student.save(tmp_path / "converted" / converted.FILE_NAME, [])
     sheets = (student.noise.sheet(np.random.default_rng(seed)) for seed in range(100))
     sheet = next(s for s in sheets if s.gapped and s.rows.tokens[-1 - sum(s.gapped)] == tiny.VOCABULARY)
@@ -275,8 +277,8 @@ def test_two_processes_learn_what_one_does(name, file_name, model_folder, tmp_pa
         assert done.stdout.count("Saved") == 1
     assert "in each of 2 processes" in done.stderr
 
-    kind = DenoiserWeights if name == "train" else Changes
-    one, two = (kind.load(tmp_path / out / file_name, Checkpoint(model_folder)) for out in ("one", "two"))
+    load = DenoiserWeights.load if name == "train" else functools.partial(Changes.load, kind=ConversionRecipe)
+    one, two = (load(tmp_path / out / file_name, Checkpoint(model_folder)) for out in ("one", "two"))
     assert one.legs[0]["batches"] == two.legs[0]["batches"] == 8
     starts_at_zero = "output.weight" if name == "train" else "layers.0.q.outward.weight"
     assert np.abs(one.tensors[starts_at_zero]).max() > 1e-4
@@ -360,8 +362,8 @@ def test_adapters_start_deaf_to_the_loudest_directions_and_a_later_run_starts_wh
 
     parent = written[0].checkpoint
     earlier = random_changes(parent, 3)
-    Student(earlier, parent, written[1], CPU).save(tmp_path / "again", [])
-    for name, tensor in Changes.load(tmp_path / "again", parent).tensors.items():
+    DiffusionStudent(earlier, parent, written[1], CPU).save(tmp_path / "again", [])
+    for name, tensor in Changes.load(tmp_path / "again", parent, ConversionRecipe).tensors.items():
         np.testing.assert_allclose(tensor, earlier.tensors[name], atol=3e-4)
 
 

@@ -5,7 +5,8 @@ from typer import Context, Option
 
 from unmask.cli import options, training
 from unmask.errors import UnmaskError
-from unmask.loading.converted import FILE_NAME, MAX_BLOCK, MAX_RANK, Changes, ConversionRecipe, find_converted
+from unmask.loading.changes import MAX_RANK, Changes
+from unmask.loading.converted import FILE_NAME, MAX_BLOCK, ConversionRecipe, find_converted
 
 _BLOCK = 8
 _RANK = 12
@@ -45,11 +46,12 @@ def convert(
     session = training.Session(command)
     parent = session.runtime.checkpoint
 
-    from unmask.training.conversion.objective import Conversion, unchanged
+    from unmask.training.conversion.objective import Conversion
+    from unmask.training.student import unchanged
 
     recipe = ConversionRecipe(
         block or _BLOCK, None if all_weights else rank or _RANK, min(parent.end_tokens, default=0)
     )
-    changes = Changes.load(earlier, parent) if earlier else unchanged(recipe, parent)
+    changes = Changes.load(earlier, parent, ConversionRecipe) if earlier else unchanged(recipe, parent)
     if session.run(Conversion(session.runtime, changes), out, earlier):
-        print(f"Saved {out / FILE_NAME}. Use it with: unmask serve --model {out}")
+        print(f"Use it with: unmask serve --model {out}")

@@ -31,6 +31,7 @@ AccumulateOption = Annotated[int, Option(min=1, help="Batches that each process 
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace a result that is already there.")]
 
 _CONTEXT = 1024  # training text is short, and a smaller cache leaves a GPU's memory to the trainer
+_BASELINES = {"context_alone": "from the context alone", "untuned": "before tuning"}
 
 
 class Session:
@@ -78,6 +79,8 @@ class Session:
         if leg and leg["tokens_per_pass"] is None:
             print("Held-out tokens per pass are unknown: every held-out answer looped or was empty.")
         elif leg:
-            baseline = f", against {leg['context_alone']} from the context alone" if "context_alone" in leg else ""
+            baseline = "".join(f", against {leg[key]} {words}" for key, words in _BASELINES.items() if key in leg)
             print(f"Held-out tokens per pass: {leg['tokens_per_pass']}{baseline} ({leg['held_out_answers']} answers).")
+        if leg:
+            print(f"Saved {out / objective.file_name}.")
         return leg

@@ -1,9 +1,10 @@
-"""Attention for many noisy blocks that share one clean text."""
+"""Attention in training: within one text, and for many noisy blocks that share one clean text."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def attend_blocks(
@@ -18,3 +19,13 @@ def attend_blocks(
     of_context, of_block = weights.split([len(keys), queries.shape[1]], dim=-1)
     mixed = torch.einsum("hbsgc,chd->bshgd", of_context, values)
     return (mixed + torch.einsum("hbsgt,bthd->bshgd", of_block, own_values)).flatten(2, 3).flatten(0, 1)
+
+
+def attend_within(parts: tuple[Tensor, ...], visible: Tensor | None) -> Tensor:
+    """Within one text, causally unless `visible` is given."""
+    queries, keys, values = (part.transpose(0, 1)[None] for part in parts)
+    visible = None if visible is None else visible[: len(parts[0]), : len(parts[0])]
+    mixed = functional.scaled_dot_product_attention(
+        queries, keys, values, visible, is_causal=visible is None, enable_gqa=True
+    )
+    return mixed[0].transpose(0, 1)

@@ -18,7 +18,7 @@ from unmask.storage import Floats, TensorFile, write_tensors
 FORMAT_VERSION = "1"
 _FORMAT = "unmask-training-text"
 SHARDS = f"{'[0-9]' * 8}-{'[0-9a-f]' * 8}.safetensors"  # the pattern of their names
-_SHORTLIST = 4096
+SHORTLIST = 4096
 # An answer's arrays, and the format's names for them.
 _STORED = {
     "tokens": "tokens",
@@ -84,7 +84,7 @@ class Corpus:
             tokens, places = np.unique(shard.read(f"{place}.likeliest"), return_inverse=True)
             totals = np.bincount(places.ravel(), shard.read(f"{place}.chances").ravel())
             weights.update(dict(zip(tokens.tolist(), totals.tolist(), strict=True)))
-        return np.array([token for token, _ in weights.most_common(_SHORTLIST)], np.int32)
+        return np.array([token for token, _ in weights.most_common(SHORTLIST)], np.int32)
 
     def append(self, answers: Sequence[WrittenAnswer], prompts_used: int, seconds: float) -> None:
         """`prompts_used` is the run's total so far, and `seconds` the time that these answers took."""

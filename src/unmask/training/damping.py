@@ -1,7 +1,7 @@
 """Keeps adapters away from the directions in which the parent's ordinary text is loudest.
 
 A few directions carry most of what enters each matrix. Left alone, an adapter follows its gradient into them, and
-so disturbs every row. With them turned down, it learns from what sets masked rows apart.
+so disturbs every row. With them turned down, it learns from what sets rows apart.
 """
 
 from collections import defaultdict

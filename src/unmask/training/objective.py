@@ -8,7 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unmask.decoding.speculative.drafter import Drafter
+from unmask.frontend.runtime import Runtime
+from unmask.model import Model
 from unmask.reply import Reply
+from unmask.text.loops import loops
 from unmask.training.corpus import Corpus
 
 Leg = dict[str, Any]  # the record of one run
@@ -45,6 +49,24 @@ class Objective(ABC):
     @abstractmethod
     def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
         """What the saved weights achieve in real, greedy decoding."""
+
+
+def compare_drafters(runtime: Runtime, prompts: Iterable[list[int]], new: Drafter, old: Drafter, old_name: str) -> Leg:
+    """Tokens per pass with each, over greedy answers that do not loop."""
+    model = Model(runtime)
+
+    def answer(prompt: list[int]) -> Reply:
+        return model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0, cache_prompt=False)
+
+    runtime.engine.drafter = new
+    answered = [(prompt, answer(prompt)) for prompt in prompts]
+    kept = [(prompt, reply) for prompt, reply in answered if not loops(reply.text)]
+    runtime.engine.drafter = old
+    return {
+        "held_out_answers": len(kept),
+        "tokens_per_pass": tokens_per_pass([reply for _, reply in kept]),
+        old_name: tokens_per_pass([answer(prompt) for prompt, _ in kept]),
+    }
 
 
 def tokens_per_pass(replies: Sequence[Reply]) -> float | None:

@@ -18,6 +18,7 @@ from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import find_denoiser
 from unmask.loading.download import Needs
 from unmask.loading.tokenizer import Tokenizer
+from unmask.loading.tuned import default_draft_model, open_draft_model
 
 DRAFT_WEIGHTS: WeightType = "int4"
 _MAX_WINDOW = 2048  # beyond it, a small model spends more on attention than on its weights
@@ -40,16 +41,16 @@ class DraftFiles:
 def find_drafter(
     checkpoint: Checkpoint, spare_memory: int, denoiser: str | Path | None, draft_model: str | Path | None
 ) -> DraftFiles:
-    """A named draft model; else a denoiser of the model's own; else its family's draft model."""
+    """A named draft model; else a denoiser of the model's own; else a draft model tuned for it, or its family's."""
     if draft_model not in (None, "none"):
         if checkpoint.architecture.diffusion:
             raise UnmaskError(f"{checkpoint.name} is a diffusion model, which takes no draft model; name none.")
-        return _with_model(draft_model, spare_memory, denoiser)
+        return _with_model(str(draft_model), checkpoint, spare_memory, denoiser)
     own = find_denoiser(checkpoint, denoiser)
-    if own or denoiser or draft_model or not checkpoint.draft_model:
+    if own or denoiser or draft_model or not (default := default_draft_model(checkpoint)):
         return DraftFiles(denoiser=own)
     try:
-        return _with_model(checkpoint.draft_model, spare_memory, None)
+        return _with_model(default, checkpoint, spare_memory, None)
     except UnmaskError as error:
         return DraftFiles(remark=f"Going on without the draft model, so answers will be slower. {error}")
 
@@ -65,7 +66,7 @@ def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, to
     return Drafter()
 
 
-def _with_model(source: str | Path | None, spare_memory: int, denoiser: str | Path | None) -> DraftFiles:
+def _with_model(source: str | Path, target: Checkpoint, spare_memory: int, denoiser: str | Path | None) -> DraftFiles:
     def needs(architecture: Architecture) -> Needs:
         if architecture.diffusion or architecture.transformers_class:
             raise UnmaskError(f"{source} is a diffusion model; a draft model must be an ordinary one.")
@@ -77,7 +78,7 @@ def _with_model(source: str | Path | None, spare_memory: int, denoiser: str | Pa
             raise UnmaskError(f"The draft model {source} does not fit in memory beside the model.")
         return Needs(memory, packed)
 
-    model = Checkpoint(str(source), admit=needs)
+    model = open_draft_model(source, target, needs)
     return DraftFiles(model, find_denoiser(model, denoiser), needs(model.architecture).memory)
 
 

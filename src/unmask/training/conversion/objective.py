@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from unmask.frontend.runtime import Runtime
-from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.converted import FILE_NAME, Changes, ConversionRecipe
+from unmask.loading.changes import Changes
+from unmask.loading.converted import FILE_NAME, ConversionRecipe
 from unmask.model import load
-from unmask.storage import Floats
 from unmask.text.loops import loops
-from unmask.training.conversion.network import Student
+from unmask.training.conversion.network import DiffusionStudent
 from unmask.training.corpus import Corpus
 from unmask.training.objective import JUDGED_TOKENS, Learner, Leg, Objective, tokens_per_pass
 
@@ -22,7 +20,7 @@ class Conversion(Objective):
     writing_share = 0.1
     answer_tokens = 128  # many short answers teach more than a few long ones, and their rows cost less
 
-    def __init__(self, runtime: Runtime, start: Changes) -> None:
+    def __init__(self, runtime: Runtime, start: Changes[ConversionRecipe]) -> None:
         self._runtime = runtime
         self._start = start
         self._device = torch.device("cpu")
@@ -31,7 +29,7 @@ class Conversion(Objective):
 
     def learner(self, corpus: Corpus, device: torch.device, brief: bool) -> Learner:
         self._device = device
-        return Student(self._start, self._runtime.checkpoint, corpus, device)
+        return DiffusionStudent(self._start, self._runtime.checkpoint, corpus, device)
 
     def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
         """On the torch backend, which leaves no packed copy of the candidate behind."""
@@ -40,17 +38,3 @@ class Conversion(Objective):
             replies = [model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0) for prompt in prompts]
         kept = [reply for reply in replies if not loops(reply.text)]
         return {"held_out_answers": len(kept), "tokens_per_pass": tokens_per_pass(kept)}
-
-
-def unchanged(recipe: ConversionRecipe, parent: Checkpoint) -> Changes:
-    """The parent itself, with a mask that is its average token."""
-    random = np.random.default_rng(0)
-
-    def initial(name: str, shape: tuple[int, ...]) -> Floats:
-        if name == "mask":
-            return parent.read("embed.weight").mean(axis=0)
-        return random.normal(0, shape[-1] ** -0.5 * (".inward" in name), shape).astype(np.float32)
-
-    return Changes(
-        recipe, {name: initial(name, shape) for name, shape in recipe.shapes(parent.architecture).items()}, []
-    )

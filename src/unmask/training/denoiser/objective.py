@@ -6,17 +6,15 @@ from pathlib import Path
 
 import torch
 
+from unmask.decoding.speculative.drafter import Drafter
 from unmask.families.architecture import Architecture
 from unmask.frontend.runtime import Runtime
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import FILE_NAME, DenoiserRecipe, DenoiserWeights
-from unmask.model import Model
-from unmask.reply import Reply
-from unmask.text.loops import loops
 from unmask.training.corpus import Corpus
 from unmask.training.denoiser.examples import Examples
 from unmask.training.denoiser.network import Network, untrained
-from unmask.training.objective import JUDGED_TOKENS, Figures, Learner, Leg, Objective, tokens_per_pass
+from unmask.training.objective import Figures, Learner, Leg, Objective, compare_drafters
 
 
 class Drafting(Objective):
@@ -45,20 +43,8 @@ class Drafting(Objective):
 
     def judge(self, path: Path, prompts: Iterable[list[int]]) -> Leg:
         """Tokens per pass with the saved int8 weights, and without."""
-        model = Model(self._runtime)
-
-        def answer(prompt: list[int]) -> Reply:
-            return model.complete(prompt, max_tokens=JUDGED_TOKENS, temperature=0, cache_prompt=False)
-
         self._runtime.use_denoiser(path)
-        answered = [(prompt, answer(prompt)) for prompt in prompts]
-        kept = [(prompt, reply) for prompt, reply in answered if not loops(reply.text)]
-        self._runtime.use_denoiser(None)
-        return {
-            "held_out_answers": len(kept),
-            "tokens_per_pass": tokens_per_pass([reply for _, reply in kept]),
-            "context_alone": tokens_per_pass([answer(prompt) for prompt, _ in kept]),
-        }
+        return compare_drafters(self._runtime, prompts, self._runtime.engine.drafter, Drafter(), "context_alone")
 
 
 class DenoiserLearner(Learner):

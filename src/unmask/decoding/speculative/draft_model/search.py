@@ -21,7 +21,7 @@ Path = tuple[int, ...]
 _TOP = 8
 WIDTH = 3  # candidates that a pass expands, beside those that are guessed to follow the best
 _GUESSED_ROWS = 8
-_SHARPNESS = 1.25  # the large model agrees with a favourite more often than the small one's own doubt suggests
+SHARPNESS = 1.25  # the large model agrees with a favourite more often than the small one's own doubt suggests
 _DOUBT = 0.5  # the power of the top tokens' total that stays with them
 _NEGLIGIBLE = 0.015
 
@@ -169,7 +169,7 @@ class Search:
         logprobs = dict(sample.top)
         if sample.scored is not None:
             logprobs[self._last.path[0]] = sample.scored
-        odds = {token: math.exp(_SHARPNESS * logprob) for token, logprob in logprobs.items()}
+        odds = {token: math.exp(SHARPNESS * logprob) for token, logprob in logprobs.items()}
         # At the settled text's end, what cannot come next makes the rest likelier. So there, nothing is negligible.
         at_the_end = not parent.translated
         least = 0 if at_the_end else _NEGLIGIBLE * sum(odds.values()) / parent.probability

@@ -1,0 +1,1 @@
+"""Tuning a small model to draft for a large one."""
