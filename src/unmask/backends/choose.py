@@ -26,6 +26,7 @@ WeightType = Literal["int8", "int4", "bfloat16", "float32"]
 
 _WEIGHT_TYPES = {"native": ("float32", "int8", "int4"), "torch": ("float32", "bfloat16")}
 _MAX_CONTEXTS = 64  # as many as the engine runs at once
+_FIRST_WITH_BFLOAT16 = 8  # CUDA's compute capability. Older GPUs emulate it, slowly
 SPARE_PAGES = 3  # for a draft that reaches past the end of the context
 
 
@@ -38,6 +39,7 @@ class _Plan(NamedTuple):
     device: str | None  # None for the native backend
     memory: int
     footprint: Footprint
+    remark: str = ""  # if the GPU was given up
 
 
 def admit(
@@ -64,7 +66,9 @@ def open_backend(
 ) -> Backend:
     """Leaves `reserved` bytes of memory, and room for a DFlash denoiser. Our own are too small to count."""
     dflash = DFlash(denoiser, checkpoint) if denoiser and is_dflash(denoiser) else None
-    device, memory, footprint = _plan(checkpoint.architecture, _for_compiling(name, compile), device, weights, dflash)
+    device, memory, footprint, remark = _plan(
+        checkpoint.architecture, _for_compiling(name, compile), device, weights, dflash
+    )
     asked_slots = (pages_for(context) + SPARE_PAGES) * PAGE if context else 0
 
     def page_count(free_on_gpu: int | None) -> int:
@@ -81,6 +85,7 @@ def open_backend(
         return open_torch(checkpoint, device, footprint.weights, threads, page_count, compile)
 
     backend = NativeBackend(checkpoint, footprint.weights, threads, page_count(None), machine)
+    backend.description += remark
     if weights is None and footprint.weights == "int4":
         backend.description += f", as int8 would not fit well in {gigabytes(memory)}"
     return backend
@@ -143,21 +148,38 @@ def _backend_name(architecture: Architecture, name: BackendName, device: str | N
 def _plan(
     architecture: Architecture, name: BackendName, device: str | None, weights: str | None, dflash: DFlash | None
 ) -> _Plan:
+    if _backend_name(architecture, name, device, weights) == "native":
+        return _native_plan(architecture, weights, dflash)
+    try:
+        return _torch_plan(architecture, device, weights, dflash)
+    except UnmaskError:
+        if name != "auto" or device or weights or architecture.torch_only:
+            raise
+    # Nobody asked for the GPU, and quantised weights in the machine's own memory may well fit.
+    return _native_plan(architecture, None, dflash)._replace(remark=", as it does not fit the GPU")
+
+
+def _native_plan(architecture: Architecture, weights: str | None, dflash: DFlash | None) -> _Plan:
+    memory = system.memory_bytes()
+    choices = [Footprint.of(architecture, kind, native=True, dflash=dflash) for kind in (weights or "int8", "int4")]
+    return _Plan(None, memory, fitting(choices, weights, memory, system.memory_holder()))
+
+
+def _torch_plan(architecture: Architecture, device: str | None, weights: str | None, dflash: DFlash | None) -> _Plan:
     memory = system.memory_bytes()
     place = system.memory_holder()
-    if _backend_name(architecture, name, device, weights) == "native":
-        choices = [Footprint.of(architecture, kind, native=True, dflash=dflash) for kind in (weights or "int8", "int4")]
-        return _Plan(None, memory, fitting(choices, weights, memory, place))
-
     cuda = importlib.import_module("torch").cuda
     device = device or ("cuda" if cuda.is_available() else "cpu")
+    usual = "float32" if device.startswith("cpu") else "bfloat16"
     if device.startswith("cuda"):
         with contextlib.suppress(AssertionError, RuntimeError):  # the backend says what is wrong with a device
-            memory = cuda.get_device_properties(device).total_memory
+            gpu = cuda.get_device_properties(device)
+            memory = gpu.total_memory
             place = "the GPU"
+            if gpu.major < _FIRST_WITH_BFLOAT16:
+                usual = "float32"
     choices = [Footprint.of(architecture, kind, native=False, dflash=dflash) for kind in _WEIGHT_TYPES["torch"]]
-    weights = weights or ("float32" if device.startswith("cpu") else "bfloat16")
-    return _Plan(device, memory, fitting(choices, weights, memory, place))
+    return _Plan(device, memory, fitting(choices, weights or usual, memory, place))
 
 
 def _has_cuda() -> bool:

@@ -59,7 +59,9 @@ class Stack:
         self._width = min(self._page_count, pages_for(shape.context) + _PAST_CONTEXT)
         self._rows = torch.zeros(buckets[-1], len(Rows._fields), dtype=torch.int64, device=device)
         self._pages = torch.zeros((_MOST_SEQUENCES + 1) * self._width, dtype=torch.int64, device=device)
-        self._layers = [(*self._like_first(joined[index], index), attention.Cache.of(cache[index])) for index in range(shape.layers)]
+        self._layers = [
+            (*self._like_first(joined[index], index), attention.Cache.of(cache[index])) for index in range(shape.layers)
+        ]
         self._enter = compiled(_enter)
         self._layer = compiled(_layer)
 
@@ -109,7 +111,9 @@ def _enter(
     return table[rows.tokens], Entry(turn, layers.row_traits(shape, rows.positions, rows.adapted), sight)
 
 
-def _layer(shape: Architecture, index: int, weights: Weights, cache: attention.Cache, x: Tensor, entry: Entry) -> Tensor:
+def _layer(
+    shape: Architecture, index: int, weights: Weights, cache: attention.Cache, x: Tensor, entry: Entry
+) -> Tensor:
     def attend(_: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         attention.write(cache, entry.sight.written, keys, values)
         return attention.attend(cache, entry.sight, queries)
