@@ -10,6 +10,7 @@ import pytest
 import transformers
 
 from tests.support import tiny
+from tests.support.hub import serving_folders
 from unmask.frontend.runtime import Options, Runtime
 
 
@@ -62,3 +63,15 @@ def command():
         )
 
     return run
+
+
+@pytest.fixture
+def empty_library(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNMASK_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def hub(tmp_path, empty_library):
+    with serving_folders(tmp_path) as server:
+        yield server

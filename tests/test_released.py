@@ -17,6 +17,7 @@ from tests.support import golden, tiny
 from tests.support.servers import UNMASK, serving
 from unmask.cli import app
 from unmask.cli.terminal.keyboard import open_history
+from unmask.library.residents import Residents
 from unmask.server.app import create_app
 from unmask.storage import TensorFile
 from unmask.training.corpus import Corpus
@@ -292,7 +293,7 @@ class TestDocumentedRoutes:
         assert merged == "a = 1\nb = 2\nc = 3\nd = 4"
 
     def test_fill(self, converted, open_runtime):
-        client = TestClient(create_app(open_runtime(converted, threads=1)))
+        client = TestClient(create_app(Residents(open_runtime(converted, threads=1))))
         body = {"text": "It is ___ today.", "max_tokens": 2, "diffusion": {"threshold": 0.9, "block_length": 4}}
         [choice] = client.post("/v1/fill", json=body).json()["choices"]
         assert choice["text"] == f"It is {choice['blanks'][0]} today."

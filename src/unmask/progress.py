@@ -5,9 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
-
 _LOG_EVERY_S = 10
 
 
@@ -23,6 +20,9 @@ def gigabytes(size: float) -> str:
 @contextlib.contextmanager
 def showing_bytes(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields what to call with each further count of bytes. A terminal gets a bar, and a log a line now and then."""
+    from rich.console import Console  # not above: `unmask list` would wait for it
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(True), TimeRemainingColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
+
+from unmask.errors import UnmaskError
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 ReasoningEnd = Literal["stop", "length"]  # the model closed it, or its budget did
@@ -133,6 +136,18 @@ class Reply:
     reasoning_summary: str | None = None
     warning: str | None = None  # what was asked for but not applied as asked
     others: Sequence["Reply"] = ()  # the rest of `n` answers
+    response_class: Any = field(default=None, repr=False, compare=False)  # the pydantic class that was its format
+
+    @cached_property
+    def parsed(self) -> Any:
+        """The answer as an instance of that class. None if there was no class, or the model called a tool instead."""
+        if self.response_class is None or self.tool_calls:
+            return None
+        if self.finish_reason != "stop":
+            raise UnmaskError(
+                f"The answer was cut short ({self.finish_reason}), so it is not whole JSON; raise max_tokens."
+            )
+        return self.response_class.model_validate_json(self.text)
 
     @property
     def tokens_per_pass(self) -> float:

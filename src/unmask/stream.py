@@ -19,7 +19,8 @@ from unmask.reply import Chunk, Reply
 class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
     """Yields text as it settles. Closing it, or dropping it, cancels the request."""
 
-    def __init__(self, runtime: Runtime, prepared: Prepared, n: int = 1) -> None:
+    def __init__(self, runtime: Runtime, prepared: Prepared, n: int = 1, response_format: object = None) -> None:
+        self._response_class = response_format if isinstance(response_format, type) else None
         self._runtime: Runtime | None = runtime  # the engine lives until the answer has ended
         self._news = _News()
         self._choices = Choices([prepared] * n, self._news.notify)
@@ -46,8 +47,14 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
         """Waits for the end, and returns the whole reply."""
         with self:
             deque(self, maxlen=0)
-        first, *others = self._choices.replies
-        return dataclasses.replace(first, others=others) if others else first
+        return self._whole()
+
+    async def areply(self) -> Reply:
+        """`reply`, for a task. Cancelling the task cancels the request."""
+        with self:
+            async for _ in self:
+                pass
+        return self._whole()
 
     def close(self) -> None:
         self._choices.cancel()
@@ -57,6 +64,18 @@ class Stream(Iterator[Chunk], AsyncIterator[Chunk]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def _whole(self) -> Reply:
+        first, *others = (
+            dataclasses.replace(own, response_class=self._response_class) for own in self._choices.replies
+        )
+        return dataclasses.replace(first, others=others) if others else first
 
     def _read(self) -> None:
         self._news.event.clear()

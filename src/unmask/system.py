@@ -4,10 +4,13 @@ import contextlib
 import ctypes
 import mmap
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from unmask.errors import UnmaskError
 
 _THREAD_ADDRESS_SPACE = 1 << 30  # a stack and a malloc arena each, for the threads that serve and tokenise
 
@@ -21,7 +24,7 @@ work_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 def home() -> Path:
-    """Where packed weights, trained denoisers and training runs are kept."""
+    """Where the library, packed weights, trained denoisers and training runs are kept."""
     if chosen := os.environ.get("UNMASK_HOME"):
         return Path(chosen).expanduser()
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
@@ -30,6 +33,8 @@ def home() -> Path:
 
 def default_threads(root: Path = Path("/")) -> int:
     """One thread per physical core that affinity allows, within the cgroup's CPU quota."""
+    if sys.platform == "darwin" and (cores := _performance_cores()):
+        return cores
     cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     topology = root / "sys/devices/system/cpu"
     cores = len({_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
@@ -42,8 +47,27 @@ def default_threads(root: Path = Path("/")) -> int:
     return cores
 
 
+def _performance_cores() -> int:
+    """A Mac's. Its efficiency cores would hold up every pass. 0 if the system does not say."""
+    cores = ctypes.c_int32()
+    size = ctypes.c_size_t(ctypes.sizeof(cores))
+    ctypes.CDLL(None).sysctlbyname(b"hw.perflevel0.physicalcpu", ctypes.pointer(cores), ctypes.pointer(size), None, 0)
+    return cores.value
+
+
 def memory_bytes(root: Path = Path("/")) -> int:
-    """Physical memory, within the limits of the cgroup and of the address space."""
+    """Physical memory, within UNMASK_MEMORY_GB and the limits of the cgroup and of the address space."""
+    return min([_machine_bytes(root), *_memory_allowed()])
+
+
+def _memory_allowed() -> Iterator[int]:
+    if text := os.environ.get("UNMASK_MEMORY_GB", "").strip():
+        if not re.fullmatch(r"\d{0,9}\.?\d{1,9}", text) or not float(text):
+            raise UnmaskError(f"UNMASK_MEMORY_GB is {text!r}; set it to a positive number, such as 8 or 1.5.")
+        yield int(float(text) * 2**30)
+
+
+def _machine_bytes(root: Path) -> int:
     if sys.platform == "win32":
         status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size first, total memory second
         ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
@@ -59,6 +83,8 @@ def memory_bytes(root: Path = Path("/")) -> int:
 
 def memory_holder() -> str:
     """What has those bytes, for a message."""
+    if memory_bytes() in _memory_allowed():
+        return "this process, under UNMASK_MEMORY_GB,"
     return "this process, under its `ulimit -v`," if [*_address_space_left(Path("/"))] else "this machine"
 
 

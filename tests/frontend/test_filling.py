@@ -12,6 +12,7 @@ from tests.support.golden import FOLDER
 from unmask.backends.interface import SampledToken, SegmentOutput
 from unmask.errors import RequestError
 from unmask.frontend import blanks
+from unmask.library.residents import Residents
 from unmask.model import Model, Stream
 from unmask.request import Settings
 from unmask.server.app import create_app
@@ -123,7 +124,7 @@ def test_over_http_whole_streamed_and_as_frames(llada):
         events = client.post("/v1/fill", json=body | {"stream": True} | more).text.split("\n\n")
         return [json.loads(event.removeprefix("data: ")) for event in events if event.startswith("data: {")]
 
-    with TestClient(create_app(llada)) as client:
+    with TestClient(create_app(Residents(llada))) as client:
         assert "fill" in client.get("/v1/models").json()["data"][0]["supported_endpoints"]
         whole = client.post("/v1/fill", json=body).json()["choices"][0]
         chunks, frames = streamed(), [chunk for chunk in streamed(diffusing=True) if "diffusion_meta" in chunk]

@@ -69,7 +69,51 @@ def test_a_pydantic_class_is_a_format(model):
     class Light(pydantic.BaseModel):
         colour: Literal["red", "green"]
 
-    assert Light.model_validate_json(model.chat("?", response_format=Light).text).colour in ("red", "green")
+    reply = model.chat("?", response_format=Light, n=2)
+    for own in (reply, *reply.others):
+        assert own.parsed == Light.model_validate_json(own.text)
+    assert model.chat("?", max_tokens=1).parsed is None
+    with pytest.raises(unmask.UnmaskError, match="cut short"):
+        _ = model.chat("?", response_format=Light, max_tokens=3).parsed
+
+
+def test_each_call_has_a_twin_to_await(model):
+    questions = {"a": {"type": "noul"}}
+    change = ("a = 1\nb = 2\n", "a = 1\nb = 3\n")
+
+    async def together():
+        replies = await asyncio.gather(
+            model.achat("One?", **GREEDY), model.acomplete("One", **GREEDY), model.aapply(*change)
+        )
+        batch = await model.acomplete(["One", "Two"], **GREEDY)
+        async with model.stream_apply(*change) as stream:
+            streamed = "".join([chunk.text async for chunk in stream])
+        return [
+            *(reply.text for reply in (*replies, *batch)),
+            streamed,
+            (await model.adecide("?", questions)).decisions,
+        ]
+
+    one, two = (reply.text for reply in model.complete(["One", "Two"], **GREEDY))
+    decided = model.decide("?", questions).decisions
+    assert asyncio.run(together()) == [model.chat("One?", **GREEDY).text, one, change[1], one, two, change[1], decided]
+    with pytest.raises(unmask.RequestError, match="no such setting"):
+        asyncio.run(model.achat("?", colour="red"))
+
+
+def test_cancelling_an_awaited_call_cancels_its_request(open_runtime):
+    runtime = open_runtime(threads=1)
+    gate = Gate(runtime)
+
+    async def impatient():
+        call = asyncio.create_task(Model(runtime).achat("?"))
+        await asyncio.to_thread(eventually, lambda: gate.jobs)
+        call.cancel()
+        await asyncio.wait([call])
+
+    asyncio.run(impatient())
+    assert eventually(lambda: gate.jobs[0].cancelled)
+    gate.open()
 
 
 def test_a_list_of_prompts_gives_a_list_of_replies(model):

@@ -1,81 +1,12 @@
 """What is downloaded and when, through the hub's own client and a hub that serves local folders."""
 
-import hashlib
-import http.server
-import json
 import shutil
-import threading
-from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support import golden, tiny
+from unmask.loading import gguf_names
 from unmask.loading.download import SMALL_MODEL
-
-COMMIT = "c" * 40
-
-
-class Hub(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        parts = urlsplit(self.path).path.strip("/").split("/")
-        is_api = parts[0] == "api"
-        _, name, action, _, *rest = parts[2 * is_api :]
-        folder = self.server.root / name
-        files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-        if action == "revision":
-            self.reply(json.dumps({"id": name, "sha": COMMIT, "siblings": [{"rfilename": f} for f in files]}).encode())
-        elif path := files.get("/".join(rest)):
-            self.server.downloads += [f"{name}/{'/'.join(rest)}"] * (self.command == "GET")
-            self.send_file(path.read_bytes())
-        else:
-            self.reply(b"", 404, {"X-Error-Code": "EntryNotFound"})
-
-    do_HEAD = do_GET
-
-    def send_file(self, content):
-        headers = {"ETag": hashlib.sha256(content).hexdigest()}
-        if self.command == "HEAD":
-            return self.reply(
-                content, headers=headers | (self.server.claimed if self.path.endswith("safetensors") else {})
-            )
-        start = int(self.headers.get("Range", "bytes=0-")[len("bytes=") : -1]) * self.server.has_ranges
-        if self.path.endswith("safetensors"):
-            self.server.starts.append(start)
-            if self.server.breaks_at:
-                return self.reply(content[start : self.server.breaks_at], 206, {"Content-Length": len(content) - start})
-        return self.reply(content[start:], 206 if start else 200, headers)
-
-    def reply(self, body, status=200, headers=()):
-        self.server.requests += 1
-        self.send_response(status)
-        usual = {"Content-Length": len(body), "X-Repo-Commit": COMMIT}
-        for header, value in (usual | dict(headers)).items():
-            self.send_header(header, value)
-        self.end_headers()
-        self.wfile.write(body * (self.command == "GET"))
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path, command):
-    """Serves `tmp_path/NAME` as someone/NAME."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HUB_OFFLINE": "0",
-            "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-        }
-        options = ("--max-tokens", 3, "--backend", "native", "--threads", 1)
-        server.root, server.downloads, server.requests = tmp_path, [], 0
-        server.starts, server.breaks_at, server.has_ranges, server.claimed = [], 0, True, {}
-        server.run = lambda name, *more: command("run", "Hi", "--model", f"someone/{name}", *options, *more, env=env)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_only_what_is_read_is_downloaded_and_only_once(hub, tmp_path):
@@ -143,3 +74,50 @@ def test_a_dflash_denoiser_by_its_hub_name(hub, tmp_path):
     assert "with the denoiser" in hub.run("target", "--denoiser", "someone/draft").stderr
     hub.requests = 0
     assert (hub.run("target", "--denoiser", "someone/draft").returncode, hub.requests) == (0, 0)
+
+
+def test_a_cache_that_another_program_filled_in_part_is_completed_once(hub, model_copy):
+    (model_copy / "chat_template.jinja").write_text("{{ raise_exception('the newer template') }}")
+    hub.fetch_elsewhere("copy", "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+    hub.is_down = True
+    assert hub.run("copy").returncode == 0
+    hub.is_down = False
+    assert "the newer template" in hub.run("copy").stderr
+    hub.requests = 0
+    assert ("the newer template" in hub.run("copy").stderr, hub.requests) == (True, 0)
+
+
+def test_a_revision_is_fetched_beside_the_latest(hub, model_copy, tmp_path):
+    tiny.edit_json(shutil.copytree(model_copy, tmp_path / "copy@v1") / "config.json", max_position_embeddings=300)
+    assert "someone/copy on" in (old := hub.run("copy", "--revision", "v1").stderr)
+    assert "context 300" in old
+    assert "context 512" in hub.run("copy").stderr
+    assert "has no revision v2" in hub.run("copy", "--revision", "v2").stderr
+    assert "check the revision" in hub.run("copy", "--revision", "../x").stderr
+
+
+PUBLISHED = [
+    "README.md",
+    "m-Q4_K_M.gguf",
+    "m-UD-Q4_K_M.gguf",
+    "m.IQ4_XS.gguf",
+    "mmproj-F16.gguf",
+    "Q8_0/m-Q8_0-00002-of-00002.gguf",
+    "Q8_0/m-Q8_0-00001-of-00002.gguf",
+    "m-Q6_K-00001-of-00002.gguf",
+    "../m-Q2_K.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("asked", "parts"),
+    [
+        ("q4_k_m", ["m-Q4_K_M.gguf"]),
+        ("UD-Q4_K_M", ["m-UD-Q4_K_M.gguf"]),
+        ("m.IQ4_XS.gguf", ["m.IQ4_XS.gguf"]),
+        ("Q8_0", ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]),
+        *((absent, []) for absent in ("Q4_XS", "F16", "Q6_K", "Q2_K", "Q4")),
+    ],
+)
+def test_a_quantisation_names_whole_models_only(asked, parts):
+    assert gguf_names.parts_of(asked, PUBLISHED) == parts

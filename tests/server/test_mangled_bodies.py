@@ -38,6 +38,18 @@ BODIES = {
         "tool_choice": {"type": "auto"},
         "thinking": {"type": "enabled", "budget_tokens": 5},
     },
+    "/api/chat": {
+        "messages": [
+            {"role": "user", "content": "a", "images": []},
+            {"role": "assistant", "thinking": "a", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
+            {"role": "tool", "tool_name": "f", "content": "a"},
+        ],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": OBJECT}}],
+        "options": {"num_predict": 1, "seed": 1, "stop": ["a"], "repeat_penalty": 1.1, "mirostat": 0},
+        "format": OBJECT,
+        "think": False,
+        "keep_alive": "5m",
+    },
     "/v1/decisions": {
         "state": {"a": ["b"]},
         "questions": {

@@ -9,6 +9,7 @@ import time
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from unmask.library.residents import Residents
 from unmask.server.app import LocalService
 from unmask.server.http.auth import Auth
 from unmask.server.http.limits import Limits
@@ -20,10 +21,11 @@ ASK = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20, "se
 
 
 @contextlib.contextmanager
-def in_process(runtime, auth=None, max_requests=256, timeout_s=30):
-    """A whole server on a thread, so that a test can reach its engine."""
+def in_process(served, auth=None, max_requests=256, timeout_s=30):
+    """A whole server on a thread, so that a test can reach its engine. It serves a runtime, or residents."""
+    models = served if isinstance(served, Residents) else Residents(served)
     port, ready, auth = Port("127.0.0.1", 0), threading.Event(), auth or Auth()
-    app = auth.with_cors(Middleware(LocalService(runtime), auth, Limits(max_requests, timeout_s)))
+    app = auth.with_cors(Middleware(LocalService(models), auth, Limits(max_requests, timeout_s)))
     thread = threading.Thread(target=port.serve, args=(app, timeout_s, 1, ready.set))
     thread.start()
     assert ready.wait(30)

@@ -12,7 +12,6 @@ from unmask.cli import options
 from unmask.cli.terminal import source
 from unmask.cli.terminal.view import View, remark
 from unmask.errors import UnmaskError
-from unmask.frontend.runtime import DEFAULT_MODEL
 from unmask.measure.browser import check_confinement, find_chromium
 from unmask.measure.quality.task import require
 
@@ -25,7 +24,8 @@ def build(
     out: Annotated[Path, Option(metavar="FILE", help="Holds the best version so far.")] = Path("page.html"),
     overwrite: Annotated[bool, Option("--overwrite", help="Replace FILE if it exists.")] = False,
     rounds: Annotated[int, Option(min=1, help="Most versions to try, the first included.")] = 3,
-    model: options.ModelOption = DEFAULT_MODEL,
+    model: options.ModelOption = None,
+    revision: options.RevisionOption = None,
     url: source.UrlOption = None,
     api_key: source.KeyOption = None,
     max_tokens: Annotated[int, Option(help="Of one answer. A page that is cut off is continued.")] = 4096,
@@ -38,6 +38,7 @@ def build(
     weights: options.WeightsOption = None,
     backend: options.BackendOption = "auto",
     device: options.DeviceOption = None,
+    compile: options.CompileOption = False,
     threads: options.ThreadsOption = None,
     context: options.ContextOption = None,
 ) -> None:

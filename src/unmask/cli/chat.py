@@ -6,14 +6,15 @@ from unmask.cli import options
 from unmask.cli.terminal import source
 from unmask.cli.terminal.piped import piped_text
 from unmask.errors import UnmaskError
-from unmask.frontend.runtime import DEFAULT_MODEL
 
 _KEYS = "Ctrl-C stops an answer, /think and /no_think switch thinking, /new starts afresh, and Ctrl-D or /exit leaves."
 
 
 def chat(
     command: Context,
-    model: options.ModelOption = DEFAULT_MODEL,
+    model_argument: options.ModelArgument = None,
+    model: options.ModelOption = None,
+    revision: options.RevisionOption = None,
     url: source.UrlOption = None,
     api_key: source.KeyOption = None,
     system: source.SystemOption = None,
@@ -28,6 +29,7 @@ def chat(
     weights: options.WeightsOption = None,
     backend: options.BackendOption = "auto",
     device: options.DeviceOption = None,
+    compile: options.CompileOption = False,
     threads: options.ThreadsOption = None,
     context: options.ContextOption = None,
 ) -> None:
@@ -38,8 +40,13 @@ def chat(
       unmask chat --system "Answer in French." --temperature 0
       unmask chat --url http://127.0.0.1:8000
     """
+    converse(command)
+
+
+def converse(command: Context) -> None:
     from unmask.cli.terminal.view import View, print_legend, remark
 
+    system = command.params["system"]
     answers = source.open_source(command)
     messages = source.opening(system)
     unsent = ""

@@ -17,7 +17,10 @@ def fill(
     text: Annotated[
         str, Argument(help="With ___ for each blank. Standard input if left out.", show_default=False)
     ] = "",
-    model: options.ModelOption = "smol-diffusion",
+    model: Annotated[
+        str, Option(metavar="NAME_OR_PATH", help="One that sees both sides of a blank.")
+    ] = "smol-diffusion",
+    revision: options.RevisionOption = None,
     max_tokens: Annotated[int | None, Option(help="For each blank.  [default: 8]")] = None,
     temperature: Annotated[float | None, Option(help="[default: 0]")] = None,
     seed: int | None = None,
@@ -27,6 +30,7 @@ def fill(
     weights: options.WeightsOption = None,
     backend: options.BackendOption = "auto",
     device: options.DeviceOption = None,
+    compile: options.CompileOption = False,
     threads: options.ThreadsOption = None,
     context: options.ContextOption = None,
 ) -> None:

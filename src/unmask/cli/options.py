@@ -2,14 +2,20 @@
 
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from unmask.backends.choose import BackendName, WeightType
 from unmask.decoding.choose import Decoding
-from unmask.frontend.runtime import Options, Runtime
+from unmask.errors import UnmaskError
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.library.install import open_model
 from unmask.request import Fields, parse
 
-ModelOption = Annotated[str, Option(metavar="NAME_OR_FOLDER", help="A model on the hub, or a folder.")]
+_MODEL_HELP = "A model of the library, of the catalogue or on the hub, a folder, a GGUF file, or REPO:QUANT."
+
+ModelOption = Annotated[str | None, Option(metavar="NAME_OR_PATH", help=_MODEL_HELP, show_default=DEFAULT_MODEL)]
+ModelArgument = Annotated[str | None, Argument(metavar="[MODEL]", help="The same as --model.", show_default=False)]
+RevisionOption = Annotated[str | None, Option(help="A branch, tag or commit of a model on the hub.")]
 DecodingOption = Annotated[Decoding, Option(help="auto picks the fastest that the model supports.")]
 DenoiserOption = Annotated[
     str | None,
@@ -29,6 +35,9 @@ VariantOption = Annotated[
 ]
 BackendOption = Annotated[BackendName, Option(help="auto picks torch if there is a CUDA GPU, else native.")]
 DeviceOption = Annotated[str | None, Option(help="cpu, or a PyTorch device such as cuda:1.")]
+CompileOption = Annotated[
+    bool, Option("--compile", help="Runs the torch backend's step as compiled graphs. The first load takes minutes.")
+]
 ThreadsOption = Annotated[int | None, Option(help="One per available core if left out.")]
 ContextOption = Annotated[int | None, Option(help="Most tokens of prompt and answer together.")]
 
@@ -38,5 +47,16 @@ def given(command: Context, kind: type[Fields]) -> dict[str, Any]:
     return {name: value for name, value in command.params.items() if name in kind.model_fields}
 
 
+def named_model(command: Context) -> str | None:
+    """By --model, or as an argument."""
+    named = {command.params.get(name) for name in ("model", "model_argument")} - {None}
+    if len(named) > 1:
+        raise UnmaskError("The model is named both by --model and as an argument; leave one out.")
+    return named.pop() if named else None
+
+
 def open_runtime(command: Context, **fixed: object) -> Runtime:
-    return Runtime(command.params["model"], parse(Options, given(command, Options) | fixed))
+    chosen = parse(Options, given(command, Options) | fixed)
+    runtime = open_model(named_model(command) or DEFAULT_MODEL, chosen, command.params.get("revision"))
+    command.call_on_close(runtime.close)
+    return runtime

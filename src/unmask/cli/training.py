@@ -11,6 +11,7 @@ from unmask import system
 from unmask.backends.choose import require_torch
 from unmask.cli import options
 from unmask.errors import UnmaskError
+from unmask.library.locating import locate
 from unmask.loading.converted import open_checkpoint
 from unmask.progress import say
 from unmask.training.prompts import read_conversations, read_prompts
@@ -48,7 +49,7 @@ class Session:
             raise UnmaskError("Training needs Accelerate; install it with `pip install accelerate`.")
         self._prompts = read_prompts(Path(given["prompts"])) if given["prompts"] else None
         self._turns = read_conversations(Path(given["conversations"])) if given["conversations"] else None
-        architecture = open_checkpoint(given["model"]).architecture
+        architecture = open_checkpoint(locate(given["model"]).source).architecture
         if (nature := architecture.diffusion) and not (nature.autoregressive and command.info_name == "train"):
             raise UnmaskError(f"{given['model']} is a diffusion model already; name an ordinary one.")
 

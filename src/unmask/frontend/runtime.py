@@ -6,15 +6,16 @@ import hashlib
 import importlib.metadata
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field
 
-from unmask import system
+from unmask import _core, system
 from unmask.backends.choose import SPARE_PAGES, BackendName, WeightType, admit, open_backend
 from unmask.backends.interface import PAGE, Backend, pages_for
+from unmask.backends.native.backend import NativeBackend
 from unmask.constraints.grammar import Vocabulary
 from unmask.decoding.choose import Decoding, Effort, decodings_of, open_decoder
 from unmask.decoding.decoder import Decoder, GenerationParams
@@ -44,14 +45,30 @@ class Options(Fields):
     weights: WeightType | None = None
     backend: BackendName = "auto"
     device: str | None = None
+    compile: bool = False
     threads: int = Field(default_factory=system.default_threads, ge=1, le=1024)
     context: int | None = Field(default=None, ge=2)
     prefix_cache_mb: int | None = Field(default=None, ge=0)
 
 
+class Neighbours(NamedTuple):
+    """The other models of a process."""
+
+    machine: _core.Machine | None  # their pool of threads
+    make_room: Callable[[int], None]  # returns once they leave so many bytes of the memory
+
+
 class Runtime:
-    def __init__(self, source: str | os.PathLike[str], options: Options, cache_share: float = 1.0) -> None:
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        options: Options,
+        cache_share: float = 1.0,
+        neighbours: Neighbours | None = None,
+    ) -> None:
         """Replicas on one machine each take a `cache_share` of the memory that is there for KV cache."""
+        machine, make_room = neighbours or (None, lambda _: None)
+        self.budget = system.memory_bytes()
         self.options = options
         self.source = os.fspath(source)
         self.checkpoint = checkpoint = open_checkpoint(self.source, options.variant, self._admit)
@@ -63,8 +80,17 @@ class Runtime:
         self.tokenizer = Tokenizer(checkpoint)
         self.vocabulary = Vocabulary(self.tokenizer, checkpoint.architecture.vocabulary)
 
-        self._drafts = find_drafter(checkpoint, self._spare_memory(), options.denoiser, options.draft_model)
-        self.backend = self._open_backend(cache_share)
+        needs = self._admit(checkpoint.architecture)
+        spare_memory = self.budget - (0 if needs.on_gpu else needs.memory)
+        self.drafts = find_drafter(checkpoint, spare_memory, options.denoiser, options.draft_model)
+        self.least_memory = needs.memory + self.drafts.memory
+        make_room(self.budget if needs.on_gpu else self.least_memory)  # on a GPU, a model has no neighbours
+        self.backend = self._open_backend(cache_share, machine)
+        self.machine = self.backend.machine if isinstance(self.backend, NativeBackend) else None
+        # The cache counts in full, although it is backed only as it is written: so a model is the same in any company.
+        cache_bytes = self.backend.page_count * self.backend.page_bytes
+        self.memory = self.budget if needs.on_gpu else min(self.budget, self.least_memory + cache_bytes)
+        self.on_gpu = needs.on_gpu
         self.context = min(wanted, (self.backend.page_count - SPARE_PAGES) * PAGE)
         if options.context and self.context < options.context:
             raise UnmaskError(f"Memory allows a context of only {self.context} tokens; ask for no more than that.")
@@ -72,24 +98,33 @@ class Runtime:
         self.decoding = self.decodings[0]
         self.decoding = self.choose(options.decoding)
 
-        drafter = open_drafter(self._drafts, checkpoint, self.backend, self.tokenizer)
+        make_room(self.memory)
+        drafter = open_drafter(self.drafts, checkpoint, self.backend, self.tokenizer)
         self.engine = Engine(self.backend, drafter, self._prefix_cache_bytes())
-        self.close = weakref.finalize(self, self.engine.close)  # also at exit, so that no pass is left half done
+        self.on_close = contextlib.ExitStack()
+        self.on_close.callback(self.engine.close)
+        self.close = weakref.finalize(self, self.on_close.close)  # also at exit, so that no pass is left half done
         system.release_freed_memory()
 
     def _admit(self, architecture: Architecture) -> Needs:
-        return admit(architecture, self.options.backend, self.options.device, self.options.weights)
-
-    def _spare_memory(self) -> int:
-        needs = self._admit(self.checkpoint.architecture)
-        return system.memory_bytes() - (0 if needs.on_gpu else needs.memory)
-
-    def _open_backend(self, cache_share: float) -> Backend:
         options = self.options
-        drafts = self._drafts
+        return admit(architecture, options.backend, options.device, options.weights, options.compile)
+
+    def _open_backend(self, cache_share: float, machine: _core.Machine | None) -> Backend:
+        options = self.options
+        drafts = self.drafts
         placement = (options.backend, options.device, options.weights, options.threads)
         own_denoiser = None if drafts.model else drafts.denoiser
-        return open_backend(self.checkpoint, *placement, options.context, own_denoiser, drafts.memory, cache_share)
+        return open_backend(
+            self.checkpoint,
+            *placement,
+            options.context,
+            own_denoiser,
+            drafts.memory,
+            cache_share,
+            machine,
+            options.compile,
+        )
 
     def _prefix_cache_bytes(self) -> int:
         if self.options.prefix_cache_mb is not None:
@@ -100,15 +135,19 @@ class Runtime:
         """What was chosen, for the user to read at start-up."""
         variant = f" (variant {self.checkpoint.variant})" if self.checkpoint.variant else ""
         lines = [f"{self.checkpoint.name}{variant} on {self.backend.description}, context {self.context}"]
+        if note := self.checkpoint.repacking_note(self.backend.weights):
+            lines.append(note)
         if self.decoding == "plain":
             return [*lines, "Plain decoding: one token a pass"]
         if self.decoding == "diffusion":
             return [*lines, "Diffusion decoding: several tokens a pass, refined from noise"]
         lines.append(f"Speculative decoding (verified), {self.engine.drafter.description}")
-        if self._drafts.remark:
-            lines.append(self._drafts.remark)
+        if self.drafts.remark:
+            lines.append(self.drafts.remark)
         elif type(self.engine.drafter) is Drafter and not (self.options.denoiser or self.options.draft_model):
-            lines.append(f"For more speed, name a small --draft-model, or run: unmask train {self.source}")
+            lines.append(
+                f"For more speed, name a small --draft-model, or run: unmask train {self.source.partition('@')[0]}"
+            )
         return lines
 
     def choose(self, asked: Decoding) -> Decoding:

@@ -77,6 +77,10 @@ def partial_files(repository_cache: Path) -> list[Path]:
     return sorted(repository_cache.glob(str(_partial(Path("blobs/*")))))
 
 
+def lock_of(blob: Path) -> Path:
+    return blob.with_name(f"{_partial(blob).name}.lock")
+
+
 def _partial(blob: Path) -> Path:
     return blob.with_name(f"{blob.name}.unmask-incomplete")
 

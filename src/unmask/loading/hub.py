@@ -15,12 +15,13 @@ from typing import NamedTuple
 from unmask.errors import UnmaskError
 from unmask.families import SMALL_FILES, family_of
 from unmask.families.config import Config
-from unmask.loading import gguf_names
+from unmask.loading import gguf_names, hub_cache
 from unmask.loading.download import Needs, download, partial_files
 from unmask.storage import read_json
 
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+_PICKLE = "pytorch_model.bin"  # it is fetched only for a family that is published no other way
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _LISTING_TIMEOUT_S = 15
 
@@ -40,9 +41,7 @@ class HubName(NamedTuple):
 
     @property
     def cache(self) -> Path:
-        from huggingface_hub import constants
-
-        return Path(constants.HF_HUB_CACHE) / f"models--{self.repository.replace('/', '--')}"
+        return hub_cache.root() / f"models--{self.repository.replace('/', '--')}"
 
     def snapshot(self) -> Path | None:
         """The revision's folder in the cache, however little it holds."""
@@ -178,7 +177,7 @@ def cached_files(source: str) -> list[Path]:
     if name.quantisation:
         own = [snapshot / part for part in gguf_names.parts_of(name.quantisation, _held(snapshot), whole=False)]
     else:
-        own = [*small_files(snapshot), *(snapshot / weights for weights in _weight_names(snapshot))]
+        own = [*small_files(snapshot), *(snapshot / weights for weights in _held_weights(snapshot))]
     return [*partial_files(name.cache), *filter(Path.exists, own)]
 
 
@@ -246,8 +245,13 @@ def _weight_names(folder: Path) -> list[str]:
     return sorted(set(shards.values()))
 
 
+def _held_weights(folder: Path) -> list[str]:
+    names = _weight_names(folder)
+    return [_PICKLE] if (folder / _PICKLE).exists() and not (folder / names[0]).exists() else names
+
+
 def _can_run(folder: Path) -> bool:
-    needed = ["config.json", *_weight_names(folder)]
+    needed = ["config.json", *_held_weights(folder)]
     if not all(_is_settled(folder, file_name) for file_name in SMALL_FILES):
         needed += ["tokenizer_config.json", "merges.txt" if (folder / "merges.txt").exists() else "tokenizer.json"]
     return all((folder / name).exists() for name in needed)

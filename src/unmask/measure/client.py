@@ -75,13 +75,14 @@ class Client:
             raise UnmaskError(f"The environment's proxy or certificates cannot be used; {remedy}.") from error
 
     async def find_model(self) -> str | None:
-        """The one model that it serves. If it will not say, the first request will show what is wrong."""
+        """Its one model, or unmask's default. If it will not say, the first request will show what is wrong."""
         try:
             async with asyncio.timeout(self._patience_s), self.http.stream("GET", "models") as response:
-                names = [str(card["id"]) for card in json.loads(await _body(response))["data"]]
+                cards = json.loads(await _body(response))["data"]
+                names = [str(card["id"]) for card in cards]
         except (TimeoutError, httpx.HTTPError, ValueError, LookupError, TypeError, RecursionError):
             return None
-        if len(names) > 1:
+        if len(names) > 1 and cards[0].get("owned_by") != "unmask":
             some = error_message(", ".join(names).encode())
             raise UnmaskError(f"{self.endpoint.url} serves several models ({some}); name one with --model.")
         return names[0] if names else None

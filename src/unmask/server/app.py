@@ -1,6 +1,4 @@
-"""Puts one engine's routes together. `http/middleware.py` stands before them."""
-
-from collections.abc import Mapping
+"""Puts one process's routes together. `http/middleware.py` stands before them."""
 
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
@@ -8,11 +6,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from unmask.engine import Load
 from unmask.errors import UnavailableError, UnmaskError
-from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.server import openapi
 from unmask.server.http import errors
+from unmask.server.http.leases import EndingLeases
+from unmask.server.http.metrics import Loads
 from unmask.server.playground import add_playground
 from unmask.server.protocols import (
     chat,
@@ -22,25 +21,29 @@ from unmask.server.protocols import (
     mercury,
     messages,
     models,
+    ollama,
     responses,
     tokens,
     unsupported,
 )
 
+_PROTOCOLS = (chat, completions, responses, messages, mercury, ollama, decisions, fill, tokens, models, unsupported)
 
-def create_app(runtime: Runtime) -> FastAPI:
+
+def create_app(residents: Residents) -> FastAPI:
     # FastAPI's documentation pages load scripts from other hosts.
     app = FastAPI(title="unmask", openapi_url=None, redirect_slashes=False)
     for kind in (UnmaskError, HTTPException, Exception):
         app.add_exception_handler(kind, errors.respond)
     app.add_exception_handler(ClientDisconnect, errors.hung_up)
-    for protocol in (chat, completions, responses, messages, mercury, decisions, fill, tokens, models, unsupported):
-        protocol.add_routes(app, runtime)
+    app.add_middleware(EndingLeases)
+    for protocol in _PROTOCOLS:
+        protocol.add_routes(app, residents)
     add_playground(app)
 
     @app.get("/health")
     async def health() -> Response:
-        if not runtime.engine.alive:
+        if not all(resident.runtime.engine.alive for resident in residents.loaded):
             raise UnavailableError("The engine has stopped; restart the server.")
         return JSONResponse({"status": "ok"})
 
@@ -52,13 +55,13 @@ def create_app(runtime: Runtime) -> FastAPI:
 
 
 class LocalService:
-    """The routes over an engine in this process."""
+    """The routes over the engines of this process."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._app = create_app(runtime)
-        self.model = runtime.checkpoint.name
-        self.description = runtime.describe()
+    def __init__(self, residents: Residents) -> None:
+        self._residents = residents
+        self._app = create_app(residents)
+        self.model = residents.default
+        self.description = residents.description
 
     async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]
@@ -68,5 +71,5 @@ class LocalService:
 
         await self._app(scope, replay, send)
 
-    async def loads(self) -> Mapping[str, Load]:
-        return {"0": self._runtime.engine.load()}
+    async def loads(self) -> Loads:
+        return {(resident.card.name, "0"): resident.runtime.engine.load() for resident in self._residents.loaded}

@@ -15,9 +15,9 @@ COUNT = {"type": "integer", "minimum": 0}
 NUMBER = {"type": "number"}
 
 
-def taking(kind: type[BaseModel], answer_schema: Json | None) -> dict[str, Any]:
+def taking(kind: type[BaseModel], answer_schema: Json | None, stream_type: str) -> dict[str, Any]:
     """The `openapi_extra` of a route that reads its own body."""
-    return {"body": kind, "answer": answer_schema}
+    return {"body": kind, "answer": answer_schema, "stream": stream_type}
 
 
 def document(app: FastAPI) -> Json:
@@ -30,7 +30,7 @@ def document(app: FastAPI) -> Json:
     for route in routes:
         kind = kinds.get(route.path)
         if route.openapi_extra and route.openapi_extra["answer"]:
-            operation = _operation(_json(route.openapi_extra["answer"]) | {"text/event-stream": {}})
+            operation = _operation(_json(route.openapi_extra["answer"]) | {route.openapi_extra["stream"]: {}})
         else:
             operation = _operation(_json({"type": "object"}))
         if kind:
@@ -47,7 +47,7 @@ def document(app: FastAPI) -> Json:
         "paths": paths,
         "security": [{"key": []}, {}],
         "components": {
-            "schemas": found["$defs"] | {"Error": {"anyOf": [openai, anthropic]}},
+            "schemas": found["$defs"] | {"Error": {"anyOf": [openai, anthropic, object_of(error=STRING)]}},
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }

@@ -10,7 +10,7 @@ from unmask.cli import options
 from unmask.decoding.choose import Effort
 from unmask.errors import UnmaskError
 from unmask.frontend.deltas import ReasoningDelta
-from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
+from unmask.frontend.runtime import Options, Runtime
 from unmask.model import Messages, Model
 from unmask.progress import say
 from unmask.reply import Frame
@@ -72,10 +72,12 @@ def open_source(command: Context) -> AnswerSource:
 
     from unmask.cli.terminal.remote import RemoteSource
 
-    for name, value in options.given(command, Options).items():
-        if name not in settings and value not in (None, "auto"):
-            raise UnmaskError(f"--{name} is for a model that is loaded here; leave out either it or --url.")
-    model = None if params["model"] == DEFAULT_MODEL else params["model"]
+    for name, value in (options.given(command, Options) | {"revision": params["revision"]}).items():
+        if name not in settings and value not in (None, "auto", False):
+            raise UnmaskError(
+                f"--{name.replace('_', '-')} is for a model that is loaded here; leave out either it or --url."
+            )
+    model = options.named_model(command)
     return RemoteSource(params["url"], params["api_key"], settings | {"model": model})
 
 

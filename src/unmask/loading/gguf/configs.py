@@ -45,8 +45,7 @@ def _usual(own: Hyperparameters, *, causal: bool = True, partly_rotary: bool = F
         "intermediate_size": own.get("feed_forward_length"),
         "num_key_value_heads": own.size("attention.head_count_kv", heads),
         "head_dim": head_dim,
-        "rope_parameters": _rope(own)
-        | {"partial_rotary_factor": turned / head_dim},
+        "rope_parameters": _rope(own) | {"partial_rotary_factor": turned / head_dim},
         "attention_bias": own.has_tensor("blk.0.attn_output.bias"),
         "mlp_bias": own.has_tensor("blk.0.ffn_down.bias"),
     }

@@ -12,6 +12,8 @@ from unmask.server.http.request_log import Answered
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+Loads = Mapping[tuple[str, str], Load]  # by the model's name and the engine's
+
 _SECONDS = [step * 10.0**power for power in range(-3, 3) for step in (1, 2.5, 5)]
 _TOKENS = [step * 10.0**power for power in range(6) for step in (1, 2, 5)]
 _PER_PASS = [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 12, 16, 32]
@@ -54,14 +56,16 @@ _OF_ANSWERS: dict[str, tuple[str, Sequence[float], Callable[[Answered], float | 
 
 class Metrics:
     def __init__(self, model: str) -> None:
-        self._model = model
-        self._loads: Mapping[str, Load] = {}
+        """The default `model` has its series from the start, and another from its first answer."""
+        self._loads: Loads = {}
         self._registry = own = CollectorRegistry()
         own.register(self)
         ProcessCollector(registry=own)
 
         def histogram(name: str, meaning: str, buckets: Sequence[float]) -> Histogram:
-            return Histogram(name, meaning, ["model_name"], registry=own, buckets=buckets).labels(model)
+            made = Histogram(name, meaning, ["model_name"], registry=own, buckets=buckets)
+            made.labels(model)
+            return made
 
         self._histograms = [
             (histogram(name, meaning, buckets), value) for name, (meaning, buckets, value) in _OF_ANSWERS.items()
@@ -70,26 +74,25 @@ class Metrics:
         self._finished = Counter("vllm:request_success", "Answers", ["model_name", "finished_reason"], registry=own)
         self._responses = Counter("unmask:http_requests", "Requests, by their status", ["status"], registry=own)
 
-    def count(self, status: int, seconds: float, answers: Sequence[Answered]) -> None:
+    def count(self, status: int, seconds: float, model: str, answers: Sequence[Answered]) -> None:
         self._responses.labels(status).inc()
         for answer in answers:
             if answer.finish_reason != "cancelled":
-                self._finished.labels(self._model, answer.finish_reason.replace("tool_calls", "stop")).inc()
-                self._latency.observe(seconds)
+                self._finished.labels(model, answer.finish_reason.replace("tool_calls", "stop")).inc()
+                self._latency.labels(model).observe(seconds)
                 for histogram, measure in self._histograms:
                     if (value := measure(answer)) is not None:
-                        histogram.observe(value)
+                        histogram.labels(model).observe(value)
 
-    def render(self, loads: Mapping[str, Load]) -> bytes:
-        """`loads` has each engine's, by its name."""
+    def render(self, loads: Loads) -> bytes:
         self._loads = loads
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
         for field, (kind, name, meaning) in _OF_ENGINES.items():
             family = kind(name, meaning, labels=["model_name", "engine"])
-            for engine, load in self._loads.items():
-                family.add_metric([self._model, engine], getattr(load, field))
+            for labels, load in self._loads.items():
+                family.add_metric(labels, getattr(load, field))
             yield family
         yield self._token_gaps()
 
@@ -97,11 +100,11 @@ class Metrics:
         """As in vLLM, tokens that settle together make one gap."""
         meaning = "Time between an answer's outputs"
         family = HistogramMetricFamily("vllm:inter_token_latency_seconds", meaning, labels=["model_name", "engine"])
-        for engine, load in self._loads.items():
+        for labels, load in self._loads.items():
             gaps = [(milliseconds / 1000, count) for milliseconds, count in load.token_gaps.items()]
             buckets = [
                 (floatToGoString(bound), sum(count for gap, count in gaps if gap <= bound))
                 for bound in (*_SECONDS, math.inf)
             ]
-            family.add_metric([self._model, engine], buckets, sum(gap * count for gap, count in gaps))
+            family.add_metric(labels, buckets, sum(gap * count for gap, count in gaps))
         return family

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Protocol
 
 from starlette.datastructures import MutableHeaders
@@ -11,29 +11,30 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from unmask.engine import Load
 from unmask.errors import UnavailableError
+from unmask.request import Json
 from unmask.server.http import errors, metrics
 from unmask.server.http.auth import CLIENT, Auth
 from unmask.server.http.limits import Limits
 from unmask.server.http.preparation import returning_memory
 from unmask.server.http.request_log import HUNG_UP, LogEntry, report_of
 from unmask.server.playground import is_playground
-from unmask.server.protocols.wire import event
+from unmask.server.protocols.wire import EVENTS, JSON_LINES, event, line
 
 _POLLED = ("/health", "/metrics")
+_STREAMS = {EVENTS.media_type: event, JSON_LINES: line}  # how each kind of stream carries an error
 
 
 class Service(Protocol):
     """The routes, and the engines behind them."""
 
-    model: str
+    model: str  # the default
     description: list[str]  # for the operator, at start-up
 
     async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         """As an ASGI application, but that the body has been read: `receive` only waits for a hang-up."""
 
-    async def loads(self) -> Mapping[str, Load]: ...
+    async def loads(self) -> metrics.Loads: ...
 
 
 class Middleware:
@@ -58,7 +59,7 @@ class Middleware:
         entry.status = report.failure or (HUNG_UP if connection.hung_up else entry.status)
         if entry.status != 200 or scope["path"] not in _POLLED:
             entry.log(scope)
-            self._metrics.count(entry.status, time.perf_counter() - entry.began, report.answers)
+            self._metrics.count(entry.status, time.perf_counter() - entry.began, report.model, report.answers)
 
     async def _answer(self, request: Request, send: Send) -> None:
         scope = request.scope
@@ -71,8 +72,8 @@ class Middleware:
             page = Response(self._metrics.render(await self._service.loads()), media_type=metrics.MEDIA_TYPE)
             await page(scope, request.receive, send)
             return
-        # Only a POST to the API takes a place, so a full server still shows its health, its models and its page.
-        takes_place = guarded and request.method == "POST"
+        # Only what has a body takes a place, so a full server still shows its health, its models and its page.
+        takes_place = guarded and request.method in ("POST", "DELETE")
         async with self._limits.body(request) if takes_place else contextlib.nullcontext(b"") as body:
             with returning_memory(len(body)):
                 await self._service.answer(scope, body, request.receive, send)
@@ -87,7 +88,7 @@ class _Connection:
         self._send = send
         self.entry = LogEntry()
         self.hung_up = False
-        self._streaming = False
+        self._streamed: Callable[[Json], str] | None = None
         self._complete = False
 
     async def receive(self) -> Message:
@@ -100,8 +101,8 @@ class _Connection:
             headers = MutableHeaders(scope=message)
             self.entry.id = headers.setdefault("x-request-id", self.entry.id)
             self.entry.status = message["status"]
-            self._streaming = headers.get("content-type", "").startswith("text/event-stream")
-            if self._streaming:
+            self._streamed = _STREAMS.get(headers.get("content-type", "").partition(";")[0])
+            if self._streamed:
                 headers["x-accel-buffering"] = "no"  # or nginx holds the stream back
         else:
             self._complete = not message.get("more_body")
@@ -116,7 +117,7 @@ class _Connection:
             return
         # A body that is not a stream is left unfinished, so that no client takes it for an answer.
         report_of(self._scope).failure, body = errors.describe(error, self._scope["path"])
-        if self._streaming:
+        if self._streamed:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):  # the client may not be reading
-                    await self.send({"type": "http.response.body", "body": event(body).encode()})
+                    await self.send({"type": "http.response.body", "body": self._streamed(body).encode()})

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from urllib.parse import quote
 
 from starlette.types import Scope
 
@@ -27,6 +28,7 @@ class Answered:
 class Report:
     """What a route knows and the wire may not show."""
 
+    model: str = ""
     answers: list[Answered] = field(default_factory=list)
     failure: int | None = None  # the status of one that came after the headers had gone
 
@@ -56,6 +58,7 @@ class LogEntry:
         }
         if answers := report_of(scope).answers:
             facts |= {
+                "model": quote(report_of(scope).model, safe="/:"),
                 "queue_ms": round(answers[0].timings.queue_ms),
                 "prompt": answers[0].usage.prompt_tokens,
                 "cached": answers[0].usage.cached_tokens,

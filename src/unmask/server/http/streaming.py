@@ -12,18 +12,18 @@ from unmask.frontend.interface import Prepared
 from unmask.reply import Frame
 from unmask.server.http import errors, keep_alive
 from unmask.server.http.request_log import report_of
-from unmask.server.protocols.wire import ReplyWriter
+from unmask.server.protocols.wire import Framing, ReplyWriter
 
 _FRAME_GAP_S = 0.02  # no screen shows more, and each frame holds the whole text
 
 
-async def respond(request: Request, writer: ReplyWriter, prepared: Sequence[Prepared]) -> Response:
+async def respond(request: Request, writer: ReplyWriter, prepared: Sequence[Prepared], framing: Framing) -> Response:
     """Begins an answer for each entry, and sends them whole or as a stream."""
     relay = _Relay(request, writer, prepared)
     headers = {"x-request-id": writer.id}
     if writer.streams:
         headers["cache-control"] = "no-cache"
-        return StreamingResponse(relay.events(), headers=headers, media_type="text/event-stream")
+        return StreamingResponse(relay.events(framing), headers=headers, media_type=framing.media_type)
     return await keep_alive.json_when_ready(relay.whole(), headers)
 
 
@@ -45,7 +45,7 @@ class _Relay:
                 self._choices.drain()
             return self._writer.whole(self._choices.replies)
 
-    async def events(self) -> AsyncIterator[str]:
+    async def events(self, framing: Framing) -> AsyncIterator[str]:
         with contextlib.closing(self):
             while not self._choices.replies:
                 try:
@@ -55,14 +55,14 @@ class _Relay:
                     news = self._choices.drain()
                     events = self._writer.events(news, self._choices.replies)
                 except TimeoutError:
-                    yield ": keep-alive\n\n"
+                    yield framing.keep_alive
                     continue
                 except Exception as error:  # the status has been sent, so the failure becomes an event
                     self._report.failure, body = errors.describe(error, self._path)
                     yield self._writer.failure(body)
                     return
                 # News that shows nothing still keeps the timeout above from ever passing.
-                yield events or ":\n\n"
+                yield events or framing.no_news
                 if any(isinstance(deltas[-1], Frame) for deltas in news.values()):
                     await asyncio.sleep(_FRAME_GAP_S)
 

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from unmask.errors import RequestError
 from unmask.frontend.chat import prepare_chat
 from unmask.frontend.deltas import Delta
-from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.reply import Chunk, Logprob, Reply, ToolCall
 from unmask.request import ChatRequest, Json
 from unmask.server import openapi
@@ -88,8 +88,8 @@ class ChatWriter(ChoicesWriter):
         return [opening, *super()._chunks(index, deltas)]
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
-    add_route(app, runtime, "/v1/chat/completions", ChatBody, prepare_chat, ChatWriter)
+def add_routes(app: FastAPI, models: Residents) -> None:
+    add_route(app, models, "/v1/chat/completions", ChatBody, prepare_chat, ChatWriter)
 
 
 def logprobs_of(entries: Sequence[Logprob]) -> list[Json]:

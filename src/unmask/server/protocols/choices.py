@@ -14,6 +14,7 @@ from unmask.errors import RequestError
 from unmask.frontend.deltas import Delta, chunks_of, reply_in
 from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.reply import Chunk, Frame, Logprob, Reply
 from unmask.request import Fields, Json, Settings
 from unmask.server import openapi
@@ -174,7 +175,7 @@ AnyBody = TypeVar("AnyBody", bound=Body)
 
 def add_route(
     app: FastAPI,
-    runtime: Runtime,
+    models: Residents,
     path: str,
     kind: type[AnyBody],
     prepare: Callable[[Runtime, AnyBody], Prepared | list[Prepared]],
@@ -182,14 +183,14 @@ def add_route(
 ) -> None:
     """Adds a route that gives `n` answers to each prompt of its body."""
 
-    def prepare_all(body: AnyBody) -> list[Prepared]:
+    def prepare_all(runtime: Runtime, body: AnyBody) -> list[Prepared]:
         prepared = prepare(runtime, body)
         prompts = prepared if isinstance(prepared, list) else [prepared]
         return [prompt for prompt in prompts for _ in range(body.n)]
 
     async def handle(request: Request, body: AnyBody) -> Response:
-        routes.check_model(runtime, body.model)
-        return await routes.answer(request, runtime, writer(body, runtime), lambda: prepare_all(body))
+        runtime = await routes.lease(request, models, body.model)
+        return await routes.answer(request, runtime, writer(body, runtime), lambda: prepare_all(runtime, body))
 
     routes.post(app, path, kind, handle, openapi.choices_schema(writer.kind, writer.content_schema))
 

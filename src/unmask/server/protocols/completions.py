@@ -12,6 +12,7 @@ from unmask.errors import RequestError
 from unmask.frontend.completion import prepare_completion
 from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.reply import Chunk, Logprob, Reply
 from unmask.request import Json, Text, TextOrTokens
 from unmask.server import openapi
@@ -73,8 +74,8 @@ class CompletionWriter(ChoicesWriter):
         }
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
-    add_route(app, runtime, "/v1/completions", CompletionBody, _prepare, CompletionWriter)
+def add_routes(app: FastAPI, models: Residents) -> None:
+    add_route(app, models, "/v1/completions", CompletionBody, _prepare, CompletionWriter)
 
 
 def _prepare(runtime: Runtime, body: CompletionBody) -> list[Prepared]:

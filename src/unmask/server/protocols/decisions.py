@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 from unmask.frontend.decisions import PreparedDecisions
 from unmask.frontend.deltas import Delta
 from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.reply import Decision, Reply
 from unmask.request import Json
 from unmask.request.decisions import DecisionRequest, Question, ScoreQuestion
@@ -49,9 +50,9 @@ class DecisionWriter:
         raise NotImplementedError("decisions are never streamed")
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_routes(app: FastAPI, models: Residents) -> None:
     async def decide(request: Request, body: DecisionBody) -> Response:
-        routes.check_model(runtime, body.model)
+        runtime = await routes.lease(request, models, body.model)
         writer = DecisionWriter(body, runtime)
         return await routes.answer(request, runtime, writer, lambda: [PreparedDecisions(runtime, body)])
 

@@ -13,6 +13,12 @@ _MESSAGES_NAMES = {
     "continue_final_message": "A prefill in messages",
     "response_format": "output_config.format",
 }
+_OLLAMA_NAMES = {
+    "continue_final_message": "A last message of the assistant's",
+    "max_tokens": "num_predict",
+    "repetition_penalty": "repeat_penalty",
+    "response_format": "format",
+}
 _ANTHROPIC_KINDS = {404: "not_found_error", 413: "request_too_large", 500: "api_error", 503: "overloaded_error"}
 
 
@@ -22,6 +28,8 @@ def reshaped(path: str, cause: Exception, status: int, error: Json) -> tuple[int
         return status, _anthropics(cause, status, _renamed(error, _MESSAGES_NAMES))
     if path.startswith("/v1/responses"):
         return status, {"error": _renamed(error, _RESPONSES_NAMES)}
+    if path.startswith("/api/"):
+        return status, {"error": _renamed(error, _OLLAMA_NAMES)["message"]}
     if path == "/v1/decisions" and status == 400 and not error["code"]:
         place = ["body", *filter(None, [error["param"]])]
         return 422, {"error": error, "detail": [{"loc": place, "msg": error["message"], "type": "value_error"}]}

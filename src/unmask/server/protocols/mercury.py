@@ -5,6 +5,7 @@ from fastapi import FastAPI
 from unmask import editing
 from unmask.frontend.interface import Prepared
 from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.request import Text
 from unmask.server.protocols.chat import ChatBody, ChatWriter
 from unmask.server.protocols.choices import Body, add_route
@@ -28,10 +29,10 @@ class ApplyWriter(ChatWriter):
     kind = "apply.completion"
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
-    add_route(app, runtime, "/v1/fim/completions", FimBody, _prepare_fim, CompletionWriter)
-    add_route(app, runtime, "/v1/edit/completions", EditBody, _prepare_edit, EditWriter)
-    add_route(app, runtime, "/v1/apply/completions", ChatBody, _prepare_apply, ApplyWriter)
+def add_routes(app: FastAPI, models: Residents) -> None:
+    add_route(app, models, "/v1/fim/completions", FimBody, _prepare_fim, CompletionWriter)
+    add_route(app, models, "/v1/edit/completions", EditBody, _prepare_edit, EditWriter)
+    add_route(app, models, "/v1/apply/completions", ChatBody, _prepare_apply, ApplyWriter)
 
 
 def _prepare_fim(runtime: Runtime, body: FimBody) -> Prepared:

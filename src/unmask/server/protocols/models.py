@@ -1,59 +1,61 @@
 """The list of models."""
 
-import time
 from datetime import UTC, datetime
 
 from fastapi import FastAPI
 
-from unmask.frontend import blanks
-from unmask.frontend.decisions import can_decide
-from unmask.frontend.runtime import Runtime
+from unmask.library.records import Card
+from unmask.library.residents import Residents
 from unmask.request import Json
-from unmask.server.protocols.routes import check_model
+from unmask.server.protocols.routes import card_for
 
 _SAMPLING = "temperature top_p top_k min_p seed stop presence_penalty frequency_penalty repetition_penalty logit_bias"
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
-    card = _model_card(runtime)
-
-    async def models() -> Json:
-        return {"object": "list", "data": [card], "has_more": False, "first_id": card["id"], "last_id": card["id"]}
+def add_routes(app: FastAPI, models: Residents) -> None:
+    async def listing() -> Json:
+        cards = [_model_card(card) for card in models.cards()]
+        return {
+            "object": "list",
+            "data": cards,
+            "has_more": False,
+            "first_id": cards[0]["id"],
+            "last_id": cards[-1]["id"],
+        }
 
     async def model(asked: str) -> Json:
-        check_model(runtime, asked)
-        return card
+        return _model_card(card_for(models, asked))
 
     for route in ("", "/chat/completions", "/fim/completions", "/edit/completions"):
-        app.get(f"/v1{route}/models")(models)
+        app.get(f"/v1{route}/models")(listing)
     app.get("/v1/models/{asked:path}")(model)
 
 
-def _model_card(runtime: Runtime) -> Json:
+def _model_card(card: Card) -> Json:
     """With the fields of OpenAI's list, Anthropic's and Mercury's."""
     endpoints = [f"{kind}completions" for kind in ("chat.", "", "fim.", "edit.", "apply.")]
     endpoints += ["responses", "messages"]
-    if not runtime.tokenizer.template.exists:
+    if "chat" not in card.abilities:
         endpoints = ["completions", "fim.completions"]
-    endpoints += ["decisions"] * can_decide(runtime) + ["fill"] * blanks.can_fill(runtime)
+    endpoints += [name for name in ("decisions", "fill") if name in card.abilities]
     return {
-        "id": runtime.checkpoint.name,
+        "id": card.name,
         "object": "model",
-        "created": int(time.time()),
+        "created": card.modified_at,
         "owned_by": "unmask",
         "type": "model",
-        "display_name": runtime.checkpoint.name,
-        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "max_input_tokens": runtime.context - 1,
-        "name": runtime.checkpoint.name,
-        "context_length": runtime.context,
-        "max_output_length": runtime.context - 1,
-        "input_modalities": ["text", "image"] if runtime.checkpoint.architecture.takes_images else ["text"],
+        "display_name": card.name,
+        "created_at": datetime.fromtimestamp(card.modified_at, UTC).isoformat(timespec="seconds"),
+        "max_input_tokens": card.context - 1,
+        "name": card.name,
+        "context_length": card.context,
+        "max_output_length": card.context - 1,
+        "input_modalities": ["text", "image"] if "images" in card.abilities else ["text"],
         "output_modalities": ["text"],
         "pricing": {"prompt": "0", "completion": "0"},
         "supported_endpoints": endpoints,
         "supported_features": ["tools", "json_mode", "structured_outputs"],
         "supported_sampling_parameters": _SAMPLING.split(),
-        "decoding": runtime.decoding,
-        "decodings": runtime.decodings,
+        "decoding": card.decoding,
+        "decodings": card.decodings,
     }

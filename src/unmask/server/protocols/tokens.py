@@ -8,9 +8,10 @@ from pydantic import Field
 
 from unmask.errors import RequestError
 from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.request import Fields, Text
 from unmask.server.http.preparation import prepare
-from unmask.server.protocols.routes import check_model, post
+from unmask.server.protocols.routes import lease, post
 
 
 class TokenizeBody(Fields):
@@ -24,13 +25,13 @@ class DetokenizeBody(Fields):
     tokens: list[Annotated[int, Field(ge=0)]] = Field(max_length=1 << 20, fail_fast=True)
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_routes(app: FastAPI, models: Residents) -> None:
     async def tokenize(request: Request, body: TokenizeBody) -> Response:
-        check_model(runtime, body.model)
+        runtime = await lease(request, models, body.model)
         return Response(await prepare(request, lambda: _tokenized(runtime, body)), media_type="application/json")
 
     async def detokenize(request: Request, body: DetokenizeBody) -> Response:
-        check_model(runtime, body.model)
+        runtime = await lease(request, models, body.model)
         return await prepare(request, lambda: JSONResponse({"prompt": _detokenized(runtime, body.tokens)}))
 
     post(app, "/tokenize", TokenizeBody, tokenize)

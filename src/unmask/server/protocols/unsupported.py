@@ -1,11 +1,11 @@
-"""What OpenAI, Anthropic, vLLM and llama.cpp define and this server lacks. None of it is ignored in silence."""
+"""What other servers define and this one lacks. None of it is ignored in silence."""
 
 from typing import Any
 
 from fastapi import FastAPI, Request
 
 from unmask.errors import RequestError
-from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.request import Json
 
 # Each field has the values that ask for nothing. Null, false, zero and empty values never ask for anything.
@@ -35,7 +35,7 @@ _SHAPING_THE_CONTENT: dict[str, tuple[Any, ...]] = {
     "truncate_prompt_tokens": (),
     "use_beam_search": (),
 }
-_TUNING_THE_SAMPLER: dict[str, tuple[Any, ...]] = {
+TUNING_THE_SAMPLER: dict[str, tuple[Any, ...]] = {
     "best_of": (1,),
     "dry_multiplier": (),
     "dynatemp_range": (),
@@ -53,6 +53,7 @@ _ROUTES = (
     "assistants audio batches conversations embeddings files fine_tuning images messages/batches moderations realtime "
     "rerank responses/compact responses/{name}/cancel responses/{name}/input_items score threads vector_stores"
 )
+_OLLAMAS_ROUTES = "copy embed embeddings push"
 
 
 def check(fields: Json) -> list[str]:
@@ -62,16 +63,18 @@ def check(fields: Json) -> list[str]:
         refused.append("web_search_options")
     if refused:
         raise RequestError(f"{refused[0]} is not supported; leave it out.", refused[0], "unsupported_parameter")
-    return [f"{name} is not applied: it is not supported." for name in _asked(fields, _TUNING_THE_SAMPLER)]
+    return [f"{name} is not applied: it is not supported." for name in _asked(fields, TUNING_THE_SAMPLER)]
 
 
-def add_routes(app: FastAPI, _: Runtime) -> None:
+def add_routes(app: FastAPI, _: Residents) -> None:
     async def refuse(request: Request) -> Any:
         raise RequestError(f"unmask writes text, and does not serve {request.url.path:.100}.", code="not_found")
 
     for route in _ROUTES.split():
         app.add_route(f"/v1/{route}", refuse, ["GET", "POST"])
         app.add_route(f"/v1/{route}/{{rest:path}}", refuse, ["GET", "POST"])
+    for route in _OLLAMAS_ROUTES.split():
+        app.add_route(f"/api/{route}", refuse, ["POST"])
 
 
 def _asked(fields: Json, idle_values: dict[str, tuple[Any, ...]]) -> list[str]:

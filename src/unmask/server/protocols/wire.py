@@ -2,11 +2,24 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from unmask.frontend.deltas import Delta
 from unmask.reply import Reply
 from unmask.request import Json
+
+JSON_LINES = "application/x-ndjson"
+
+
+class Framing(NamedTuple):
+    """A stream's media type, and what it carries when there is nothing to say."""
+
+    media_type: str
+    keep_alive: str
+    no_news: str
+
+
+EVENTS = Framing("text/event-stream", ": keep-alive\n\n", ":\n\n")
 
 
 class ReplyWriter(Protocol):
@@ -28,3 +41,7 @@ def event(data: Json) -> str:
     """Responses and Messages name each event after its `type`. Chat's chunks have none."""
     name = f"event: {data['type']}\n" if "type" in data else ""
     return f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def line(data: Json) -> str:
+    return f"{json.dumps(data, separators=(',', ':'))}\n"

@@ -6,7 +6,8 @@ import logging
 import re
 import uuid
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from unmask.engine import Load
 from unmask.errors import UnavailableError, UnmaskError
-from unmask.frontend.runtime import Options, Runtime
+from unmask.frontend.runtime import Options
+from unmask.library import install, names
+from unmask.library.locating import Located
+from unmask.library.residents import Residents
 from unmask.server.app import LocalService
 from unmask.server.http.auth import CLIENT, KEY_HEADERS
+from unmask.server.http.metrics import Loads
 from unmask.server.http.preparation import off_loop, returning_memory, tune_process, unless_hung_up
 from unmask.server.http.request_log import Report, report_of
 from unmask.server.protocols.responses.ids import HOME, new_home
@@ -36,10 +41,10 @@ _CARRIED = ("type", "http_version", "method", "scheme", "path", "raw_path", "que
 class Replica:
     """Runs in a process of Ray's."""
 
-    def __init__(self, source: str, options: Options, cache_share: float) -> None:
+    def __init__(self, model: Located, options: Options, cache_share: float) -> None:
         cluster.keep_replica_private()
-        self._runtime = Runtime(source, options, cache_share)
-        self._local = LocalService(self._runtime)
+        self._runtime = install.load(model, options, cache_share)
+        self._local = LocalService(Residents(self._runtime))
         self._answering: set[asyncio.Task[None]] = set()
         tune_process()
 
@@ -93,12 +98,12 @@ class Replicas:
     async def answer(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         await unless_hung_up(receive, self._route(scope, body, send))
 
-    async def loads(self) -> Mapping[str, Load]:
+    async def loads(self) -> Loads:
         try:
             results = await self._handle.broadcast("load").results_async(timeout_s=5, return_exceptions=True)
         except (TimeoutError, serve.exceptions.RayServeException):
             return {}
-        return dict(result for result in results if isinstance(result, tuple))
+        return {(self.model, result[0]): result[1] for result in results if isinstance(result, tuple)}
 
     async def _route(self, scope: Scope, body: bytes, send: Send) -> None:
         prefix, home = await off_loop(lambda: affinity_of(scope["path"], body), len(body))
@@ -142,7 +147,7 @@ def carried(scope: Scope) -> Scope:
 
 
 @contextlib.contextmanager
-def deployed(source: str, options: Options, count: int, max_requests: int) -> Iterator[Replicas]:
+def deployed(model: Located, options: Options, count: int, max_requests: int) -> Iterator[Replicas]:
     """Within `cluster.joined`. It leaves a shared cluster as it found it, but for Serve's controller."""
     threads = options.threads if "threads" in options.model_fields_set else None
     share = cluster.share(count, threads, use_gpus=options.backend != "native" and options.device != "cpu")
@@ -161,6 +166,7 @@ def deployed(source: str, options: Options, count: int, max_requests: int) -> It
         },
         logging_config=_QUIET,
     )
+    model = replace(model, source=_absolute(model.source))
     denoiser = options.denoiser and _absolute(options.denoiser)
     draft_model = options.draft_model and _absolute(options.draft_model)
     options = options.model_copy(update={"threads": share.cpus, "denoiser": denoiser, "draft_model": draft_model})
@@ -169,7 +175,7 @@ def deployed(source: str, options: Options, count: int, max_requests: int) -> It
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     try:
         try:
-            handle = serve.run(deployment.bind(_absolute(source), options, share.cache), name=name, route_prefix=None)
+            handle = serve.run(deployment.bind(model, options, share.cache), name=name, route_prefix=None)
         except RuntimeError as error:
             traceback = serve.status().applications[name].deployments["Replica"].message
             own = re.findall(r"^unmask\.errors\.\w+: (.+)", traceback, re.MULTILINE)
@@ -181,4 +187,4 @@ def deployed(source: str, options: Options, count: int, max_requests: int) -> It
 
 def _absolute(source: str | Path) -> str:
     """A replica may have another working directory. A hub name stays as it is."""
-    return str(Path(source).resolve() if Path(source).exists() else source)
+    return names.absolute(source) if Path(source).exists() else str(source)

@@ -6,7 +6,7 @@ from fastapi.responses import JSONResponse
 from unmask.errors import RequestError
 from unmask.frontend.chat import count_tokens, prepare_chat
 from unmask.frontend.interface import Prepared
-from unmask.frontend.runtime import Runtime
+from unmask.library.residents import Residents
 from unmask.request import Json
 from unmask.server.http.auth import client_of
 from unmask.server.http.preparation import prepare
@@ -17,11 +17,11 @@ from unmask.server.protocols.responses.store import ResponseStore
 from unmask.server.protocols.responses.writer import RESPONSE_SCHEMA, ResponseWriter
 
 
-def add_routes(app: FastAPI, runtime: Runtime) -> None:
+def add_routes(app: FastAPI, models: Residents) -> None:
     store = ResponseStore()
 
     async def create(request: Request, body: ResponsesBody) -> Response:
-        routes.check_model(runtime, body.model)
+        runtime = await routes.lease(request, models, body.model)
         client = client_of(request.scope)
         items: list[Json] = []
 
@@ -37,7 +37,7 @@ def add_routes(app: FastAPI, runtime: Runtime) -> None:
         return await routes.answer(request, runtime, writer, prepare_one)
 
     async def count(request: Request, body: ResponsesBody) -> Response:
-        routes.check_model(runtime, body.model)
+        runtime = await routes.lease(request, models, body.model)
 
         def counted() -> int:
             items = store.conversation(client_of(request.scope), body.previous_response_id, body.input)
