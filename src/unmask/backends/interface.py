@@ -15,6 +15,8 @@ from unmask.families.architecture import Architecture
 from unmask.storage import Floats
 
 PAGE = _core.PAGE  # slots per page of the KV cache, on every backend
+# What a model whose outputs are scores gives its mask: never drawn, its probability still shows what they sum to.
+MASK_LOGIT = -1000.0
 
 
 def pages_for(slots: int) -> int:
@@ -108,6 +110,7 @@ class Segment:
     images: Sequence[Image] = ()  # the prompt's. Rows must cover each wholly or not at all
     denoising: bool = False  # whether the rows are a noisy block, for a model that is told so
     carry: object = None  # from the block's previous SegmentOutput
+    noise: float = 0.0  # its level in the rows, for a model that is told so
 
 
 class SampledToken(NamedTuple):

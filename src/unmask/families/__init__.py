@@ -6,6 +6,7 @@ from unmask.errors import UnmaskError
 from unmask.families import (
     a2d,
     diffusion_gemma,
+    dit,
     dream,
     fast_dllm,
     llada,
@@ -39,6 +40,7 @@ FAMILIES: dict[str, Family] = {
     "Fast_dLLM_QwenForCausalLM": fast_dllm.layout,
     "NemotronLabsDiffusionModel": nemotron.layout,
     diffusion_gemma.CLASS: diffusion_gemma.layout,
+    "MDLM": dit.mdlm,
     **dict.fromkeys(masked_lm.CLASSES, masked_lm.layout),
 }
 
@@ -55,8 +57,10 @@ SMALL_FILES = [
 def family_of(config: Config) -> Family:
     if config.get("quantization_config") or config.get("quantization"):  # the second is MLX's spelling
         raise UnmaskError(f"{config.origin} describes pre-quantised weights; use the model's original checkpoint.")
+    if dit.is_sedd(config):
+        return dit.sedd
     name = config.architecture
-    if name == "DFlashDraftModel":
+    if name in ("DFlashDraftModel", "DFlash2DraftModel", "Qwen3DSparkModel"):
         raise UnmaskError(
             f"{config.origin} describes a denoiser; pass it as --denoiser, beside the model that it fits."
         )

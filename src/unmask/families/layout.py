@@ -45,6 +45,8 @@ class Layout:
     template_defaults: Mapping[str, object] = field(default_factory=dict)
     variant: str | None = None
     draft_model: str | None = None  # a small model on the hub that drafts well for it
+    borrowed_tokenizer: str | None = None  # a model on the hub, for a checkpoint that has none of its own
+    pickled: bool = False  # whether its weights may have been published only as a pickle
     offsets: Mapping[str, float] = field(default_factory=dict)  # to add to what is stored, by the backends' names
     # Where checkpoints of one config differ in their tensors' names: the layout of one that holds these.
     fitted_to: "Callable[[Collection[str]], Layout] | None" = None

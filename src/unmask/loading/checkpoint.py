@@ -11,12 +11,13 @@ from unmask.families import read_layout
 from unmask.families.architecture import Architecture
 from unmask.families.config import Config
 from unmask.families.foreign_keys import refuse_unread
+from unmask.families.layout import Layout
 from unmask.families.small_files import SmallFiles
 from unmask.families.source import ModelFiles
 from unmask.families.tokenizer_files import TokenizerFiles
-from unmask.loading import hub
+from unmask.loading import hub, pickles
 from unmask.loading.download import Needs
-from unmask.loading.tensors import StoredTensors
+from unmask.loading.tensors import StoredTensors, Weights
 from unmask.storage import read_json
 
 if TYPE_CHECKING:
@@ -48,10 +49,20 @@ class Checkpoint(StoredTensors):
         self.variant = layout.variant
         self.draft_model = layout.draft_model
         self.template_defaults = layout.template_defaults
+        if layout.borrowed_tokenizer and not self.small_files.has("tokenizer.json"):
+            borrowed = hub.single_file(layout.borrowed_tokenizer, "tokenizer.json")
+            self._vocabulary = TokenizerFiles(SmallFiles(borrowed.parent))
         if gguf:
             super().__init__(name, *gguf.weights(layout))
         else:
-            super().__init__(name, layout, hub.weight_files(source, self.folder, layout.further_files, needs))
+            super().__init__(name, layout, self._weights_in_folder(source, layout, needs))
+
+    def _weights_in_folder(self, source: str | Path, layout: Layout, needs: Needs | None) -> Weights | list[Path]:
+        if layout.pickled:
+            path = hub.single_file(source, "model.safetensors", pickles.FILE_NAME)
+            if path.name == pickles.FILE_NAME:
+                return pickles.PickledWeights(path)
+        return hub.weight_files(source, self.folder, layout.further_files, needs)
 
     @property
     def quantisation(self) -> str | None:

@@ -21,6 +21,7 @@ def open_torch(
 ) -> Backend:
     """Imports only what the checkpoint needs: transformers takes seconds, and so does the compiler."""
     from unmask.families.diffusion_gemma import CLASS as DIFFUSION_GEMMA
+    from unmask.families.dit import CLASS as DIT
 
     architecture = checkpoint.architecture
     arguments = (checkpoint, device, weights, threads, page_count)
@@ -33,6 +34,10 @@ def open_torch(
         from unmask.backends.torch.backend import TorchBackend
 
         return TorchBackend(*arguments)
+    if architecture.transformers_class == DIT:
+        from unmask.backends.torch.dit import DiTBackend
+
+        return DiTBackend(*arguments)
     for module, package in [("transformers", "transformers"), *[("PIL", "pillow")] * architecture.takes_images]:
         if importlib.util.find_spec(module) is None:
             raise UnmaskError(f"{checkpoint.name} needs {package}; install it with `pip install {package}`.")

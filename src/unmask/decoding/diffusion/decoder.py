@@ -8,12 +8,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from unmask.backends.interface import LogitsRequest, SampledToken, Segment, SegmentOutput
+from unmask._core import gumbel
+from unmask.backends.interface import MASK_LOGIT, LogitsRequest, SampledToken, Segment, SegmentOutput
 from unmask.decoding.decoder import Budget, Decoder, GenerationParams, Place, token_of
 from unmask.decoding.diffusion.canvas import Canvas
+from unmask.decoding.diffusion.chance import Step, noise_at
 from unmask.decoding.diffusion.commit import committed, confidence, counts
 from unmask.decoding.diffusion.settings import Parts
 from unmask.families.architecture import Diffusion
+
+_CHANCE_STEPS = 128  # as in the references' configs
+_MAX_LOG_SCORE = 80.0
 
 
 class DiffusionDecoder(Decoder):
@@ -29,7 +34,9 @@ class DiffusionDecoder(Decoder):
         self._sampling = params.sampling
         if params.sampling.temperature:
             top_p = params.sampling.top_p if "top_p" in params.given else parts.top_p
-            self._sampling = replace(params.sampling, top_p=top_p, shaped=parts.shaped)
+            own = None if "temperature" in params.given else parts.temperature
+            temperature = own or params.sampling.temperature
+            self._sampling = replace(params.sampling, temperature=temperature, top_p=top_p, shaped=parts.shaped)
         self._drafts: dict[int, SampledToken] = {}  # committed, but not settled
         self._wanted_mask: set[int] = set()  # places where the model's candidate has been the mask itself
         self._places: Sequence[int] = ()  # whose logits the planned pass gives
@@ -150,6 +157,11 @@ class DiffusionDecoder(Decoder):
             for at in self._window()
             if at in canvas.masked or (self._revises() and at in self._drafts and self._row_for(at) >= revisable)
         ]
+        if self._parts.predictor == "ancestral":
+            self._places = self._due(self._places)
+        elif self._parts.predictor:
+            further = further._replace(score=canvas.mask)
+            constrained = constrained._replace(score=canvas.mask)
         logits_requests = []
         for at in self._places:
             asked = constrained if at == canvas.cursor else further
@@ -157,7 +169,31 @@ class DiffusionDecoder(Decoder):
             asked = self._restrict(asked, at)
             logits_requests.append(self._without_mask(asked) if at in self._wanted_mask else asked)
         top = max(self.params.top, 2 * (self._parts.score == "margin"))
-        return Segment(pages, canvas.rows(span), logits_requests, self._sampling, top)
+        return Segment(pages, canvas.rows(span), logits_requests, self._sampling, top, noise=self._noise())
+
+    def _due(self, places: Sequence[int]) -> list[int]:
+        """The places that this step will fill. Known before the pass, they spare the others' logits, and idle steps."""
+        while not (due := [at for at in places if self._is_due(at) or (self._constrained and at == places[0])]):
+            self._step += 1
+        return due
+
+    def _is_due(self, place: int, sample: SampledToken | None = None) -> bool:
+        assert self._parts.predictor is not None
+        log_total = 0.0 if sample is None or sample.scored is None else MASK_LOGIT - sample.scored
+        chance = self._time_step().chance(self._parts.predictor, math.exp(min(log_total, _MAX_LOG_SCORE)))
+        return self._uniform(place) < chance
+
+    def _uniform(self, place: int) -> float:
+        """From the mask's own noise, which no pick uses. The keys of successive steps are too alike to serve."""
+        return math.exp(-math.exp(-gumbel(self._luck(place), self.canvas.mask)))
+
+    def _time_step(self) -> Step:
+        return Step(self._step, self._parts.steps_per_block or min(_CHANCE_STEPS, len(self.canvas.window)))
+
+    def _noise(self) -> float:
+        """By the sampler's clock if it has one, else by the masks that there are."""
+        share = len(self.canvas.masked) / len(self.canvas.tokens)
+        return noise_at(self._time_step().time if self._parts.predictor else share)
 
     def _process(self, asked: LogitsRequest) -> LogitsRequest:
         return self.constraint.apply(asked)
@@ -200,6 +236,8 @@ class DiffusionDecoder(Decoder):
     def _choose(self, candidates: dict[int, SampledToken], places: int) -> list[int]:
         """Which candidates to commit, in a window of so many places."""
         parts = self._parts
+        if parts.predictor:
+            return [at for at, sample in candidates.items() if self._is_due(at, sample)]
         steps = -(-parts.steps_per_block * parts.sub_block_length // parts.block_length) or places
         shares = counts(parts.schedule, places, steps)
         return committed(parts, candidates, shares[min(self._step, len(shares) - 1)], self._luck)

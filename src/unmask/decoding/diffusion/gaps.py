@@ -19,6 +19,7 @@ from unmask.backends.interface import LogitsRequest, SampledToken, Segment, Segm
 from unmask.decoding.constraint import FINISHED
 from unmask.decoding.decoder import Budget, GenerationParams, token_of
 from unmask.decoding.diffusion.canvas import Canvas
+from unmask.decoding.diffusion.chance import noise_at
 from unmask.decoding.diffusion.characters import Characters
 from unmask.decoding.diffusion.commit import confidence
 from unmask.decoding.diffusion.decoder import DiffusionDecoder
@@ -166,7 +167,8 @@ class GapDecoder(DiffusionDecoder):
             if follower is not None:
                 logits_requests.append(LogitsRequest(self._row_for(span.stop), score=follower))
                 tokens[span.stop] = canvas.mask
-        return Segment(pages, canvas.rows(canvas.stretch, tokens), logits_requests)
+        noise = noise_at(tokens.count(canvas.mask) / len(tokens))
+        return Segment(pages, canvas.rows(canvas.stretch, tokens), logits_requests, noise=noise)
 
     def take(self, segment: Segment, output: SegmentOutput) -> None:
         self._passes += 1
@@ -202,6 +204,11 @@ class GapDecoder(DiffusionDecoder):
             return True
         beside = samples[first].token if first in samples else canvas.mask
         return all(map(self._characters.is_whole, (samples[place].token, canvas.tokens[place], beside)))
+
+    def _due(self, places: Sequence[int]) -> list[int]:
+        """Whether a place may be written depends on the candidate for its gap's first mask, so all are read."""
+        super()._due(places)
+        return list(places)
 
     def _first_mask(self, span: range) -> int | None:
         return next((at for at in span if at in self.canvas.masked), None)

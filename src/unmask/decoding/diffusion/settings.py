@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
+from unmask.decoding.diffusion.chance import Predictor
 from unmask.errors import RequestError
 from unmask.families.architecture import Architecture, Diffusion
 
@@ -24,9 +25,10 @@ class Parts:
     grid: Grid = "prompt_end"  # where blocks are counted from
     # The score
     score: Score = "confidence"
-    # The commit rule: a threshold, an entropy bound, or else a count for each step
+    # The commit rule: a threshold, an entropy bound, chance, or else a count for each step
     threshold: float | None = None
     entropy_bound: float | None = None
+    predictor: Predictor | None = None  # gives each mask its chance
     steps_per_block: int = 0
     schedule: Schedule = "even"
     # Revision
@@ -38,6 +40,7 @@ class Parts:
     # The habits of a reference sampler, which no request can change
     shaped: bool = False  # above temperature 0, confidence is that of the tempered and filtered distribution
     top_p: float = 1.0  # unless the request has its own
+    temperature: float | None = None  # likewise
     one_block: bool = False  # a canvas of fixed length is a single block
     sub_blocks: int = 1
     greedy_opening: bool = False  # a block's first token is the likeliest, at any temperature
@@ -52,6 +55,8 @@ PRESETS = {
     "dream": Parts(score="entropy", schedule="floored", shaped=True, top_p=0.95, one_block=True, lone_opening=True),
     "mdlm": Parts(schedule="rounded"),
     "masked-lm": Parts(),
+    "mdlm-owt": Parts(predictor="ancestral", temperature=1.0),
+    "sedd": Parts(predictor="euler", temperature=1.0),
     "bd3lm": Parts(schedule="rounded", cache="exact"),
     "llada2.0": _LLADA2,
     "llada2.1": replace(_LLADA2, editing_threshold=0.9),
@@ -77,7 +82,7 @@ _LONG_BLOCK = 64
 _THRESHOLD_AT_EFFORT = {"instant": 0.8, "low": 0.9, "medium": 0.95, "high": 1.0}
 
 _RULES = ("threshold", "steps_per_block", "entropy_bound")
-_CHOICES = {"cache": Cache, "score": Score, "schedule": Schedule, "grid": Grid}
+_CHOICES = {"cache": Cache, "score": Score, "schedule": Schedule, "grid": Grid, "predictor": Predictor}
 _RANGES: dict[str, tuple[type, int, int]] = {
     "block_length": (int, 1, 4096),
     "sub_block_length": (int, 1, 4096),
@@ -99,14 +104,19 @@ def parts_for(architecture: Architecture, asked: Mapping[str, Any] | None, effor
     names |= {"canvas_length"} if model.attention == "full" else {"sub_block_length"}
     names |= {"grid"} if model.attention == "blocks" else set()
     names |= {"editing_threshold", "editing_steps"} if preset.editing_threshold < 1 else set()
+    names |= {"predictor"} if preset.predictor == "euler" else set()
     given = checked(asked, names, model.preset)
     check_block_length(model, given)
 
     rules = [name for name in _RULES if name in given]
     if len(rules) > 1:
         raise refusal(rules[1], f"is another commit rule than {rules[0]}; give only one of them")
-    if effort and not rules:
+    if effort and not rules and "predictor" not in given:
         given["threshold"] = _THRESHOLD_AT_EFFORT[effort]
+    if ranking := sorted(given.keys() & {"threshold", "entropy_bound", "score", "schedule"}):
+        if "predictor" in given:
+            raise refusal(ranking[0], "belongs to another commit rule than predictor; give only one of them")
+        preset = replace(preset, predictor=None)
     if "threshold" in given and preset.threshold is None:
         preset = replace(preset, score="confidence")
     elif rules:
