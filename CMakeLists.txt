@@ -20,7 +20,8 @@ endif()
 
 add_library(core STATIC
   csrc/kernels/dispatch.cpp csrc/kernels/portable.cpp
-  csrc/experts.cpp csrc/matrix.cpp csrc/pool.cpp csrc/refiner.cpp csrc/sampler.cpp csrc/transformer.cpp)
+  csrc/attender.cpp csrc/experts.cpp csrc/matrix.cpp csrc/pool.cpp csrc/recurrence.cpp csrc/refiner.cpp
+  csrc/sampler.cpp csrc/transformer.cpp)
 target_include_directories(core PUBLIC csrc)
 # No contraction: a row must round the same way on every path through the code.
 target_compile_options(core PRIVATE ${gcc}-O3 ${gcc}-ffp-contract=off ${gcc}-fno-math-errno)

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -34,10 +35,12 @@ float best_two(const float* merits, int count) {
 }  // namespace
 
 void Experts::check(int hidden) const {
-  require(groups > 0 && count() % groups == 0 && count() / groups >= 2, "the experts do not form groups");
+  require(groups > 0 && count() % groups == 0 && count() / groups >= 1 + (groups > 1),
+          "the experts do not form groups");
   require(chosen_groups > 0 && chosen_groups <= groups, "too many or too few groups are chosen");
   require(chosen > 0 && chosen <= count() / groups * chosen_groups, "too many or too few experts are chosen");
   require(router.has_shape(count(), hidden), "the router does not fit the experts");
+  require(!mlp_gate || mlp_gate->has_shape(1, hidden), "the MLP's gate does not fit the shape");
   for (const Mlp& mlp : mlps) {
     require(mlp.fits(hidden) && mlp.width() == mlps[0].width(), "an expert does not fit the shape");
     require(mlp.gate_up.format == mlps[0].gate_up.format && mlp.down.format == mlps[0].down.format,
@@ -45,11 +48,12 @@ void Experts::check(int hidden) const {
   }
 }
 
-void Mixer::add(const Experts& experts, float* x, int rows, Norm norm) {
+void Mixer::add(const Experts& experts, const float* x, int rows, Norm router_norm, Norm norm, Emit gating,
+                float* sums) {
   require(int64_t{rows} * experts.chosen <= std::numeric_limits<int>::max(), "there are too many rows");
   const Mlp& any = experts.mlps[0];
   const int places = rows * experts.chosen, hidden = any.gate_up.inputs, width = any.width();
-  route(experts, x, rows, norm);
+  route(experts, x, rows, router_norm);
   form_queues(experts, places);
   const auto choices_of = [&](int row) { return std::span(choices_.data() + row * experts.chosen, experts.chosen); };
 
@@ -63,11 +67,11 @@ void Mixer::add(const Experts& experts, float* x, int rows, Norm norm) {
 
   float* activated = activated_.reserve(static_cast<size_t>(places) * width);
   float* results = results_.reserve(static_cast<size_t>(places) * hidden);
-  multiply(&Mlp::gate_up, {gathered, inputs.row_bytes}, Emit::kSwiGlu, activated, width);
+  multiply(&Mlp::gate_up, {gathered, inputs.row_bytes}, gating, activated, width);
   multiply(&Mlp::down, multiplier_.prepare(any.down, activated, places, {}), Emit::kStore, results, hidden);
 
   machine_.pool.run(rows, [&](int row, int) {
-    float* sum = x + static_cast<size_t>(row) * hidden;
+    float* sum = sums + static_cast<size_t>(row) * hidden;
     for (const Choice& choice : choices_of(row)) {
       const float weight = choice.weight, *result = results + static_cast<size_t>(choice.place) * hidden;
       for (int i = 0; i < hidden; ++i) sum[i] += weight * result[i];
@@ -83,16 +87,26 @@ void Mixer::route(const Experts& experts, const float* x, int rows, Norm norm) {
   multiplier_.multiply(experts.router, x, rows, norm, Emit::kStore, logits, experts.count());
   machine_.pool.run(rows, [&](int row, int thread) {
     float* own = scores + thread * room;
-    for (size_t expert = 0; expert < count; ++expert) own[expert] = 1 / (1 + std::exp(-logits[row * count + expert]));
+    score(experts, logits + row * count, own);
     choose(experts, own, choices + row * experts.chosen);
   });
+}
+
+// A softmax is left to be divided by its sum.
+void Mixer::score(const Experts& experts, const float* logits, float* scores) {
+  const float largest = *std::max_element(logits, logits + experts.count());
+  for (int expert = 0; expert < experts.count(); ++expert) {
+    scores[expert] = experts.preferences ? 1 / (1 + std::exp(-logits[expert])) : std::exp(logits[expert] - largest);
+  }
 }
 
 // `scores` is followed by room for a merit of each expert and of each group.
 void Mixer::choose(const Experts& experts, float* scores, Choice* choices) {
   const int count = experts.count(), size = count / experts.groups;
   float *merits = scores + count, *groups = merits + count;
-  for (int expert = 0; expert < count; ++expert) merits[expert] = as_open(scores[expert] + experts.preferences[expert]);
+  for (int expert = 0; expert < count; ++expert) {
+    merits[expert] = as_open(scores[expert] + (experts.preferences ? experts.preferences[expert] : 0));
+  }
   for (int group = 0; group < experts.groups; ++group) groups[group] = as_open(best_two(merits + group * size, size));
   for (int i = 0; i < experts.chosen_groups; ++i) take_best(groups, experts.groups);
   for (int group = 0; group < experts.groups; ++group) {
@@ -104,8 +118,11 @@ void Mixer::choose(const Experts& experts, float* scores, Choice* choices) {
     choice.expert = take_best(merits, count);
     total += scores[choice.expert];
   }
-  for (Choice& choice : std::span(choices, experts.chosen))
+  if (!experts.normalised) total = experts.preferences ? 1 : std::accumulate(scores, scores + count, 0.0f);
+  for (Choice& choice : std::span(choices, experts.chosen)) {
     choice.weight = scores[choice.expert] / total * experts.scale;
+    if (experts.apart) choice.weight *= experts.apart->scales[choice.expert];
+  }
 }
 
 // A counting sort of the choices by expert.

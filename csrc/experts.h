@@ -1,15 +1,27 @@
 // A mixture of experts. Rows are gathered by expert, so a pass reads an expert's weights at most once.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "matrix.h"
 
 namespace unmask {
 
-// An expert's score is the sigmoid of the router's output. Scores plus preferences choose: first groups, by the sum of
-// their best two, then experts within those. The scores alone weigh the chosen, normalised to sum to `scale`.
+// The best-scoring experts are chosen, and weighed by their scores times `scale`.
+//
+// Without preferences, the scores are the softmax of the router's outputs. With them, each is a sigmoid, and scores
+// plus preferences choose: first groups, by the sum of their best two, then experts within those.
 struct Experts {
+  // For experts that are a branch of their own, with their own norms.
+  struct Apart {
+    const float* router_norm;
+    const float* norm;
+    const float* after_norm;
+    const float* after_shared_norm;  // of the layer's MLP
+    const float* scales;             // a further weight for each expert
+  };
+
   Matrix router;
   const float* preferences;
   std::vector<Mlp> mlps;
@@ -17,6 +29,9 @@ struct Experts {
   int groups;
   int chosen_groups;
   float scale;
+  bool normalised = true;               // the chosen scores are first made to sum to 1
+  std::optional<Matrix> mlp_gate = {};  // the sigmoid of its one output weighs the layer's MLP
+  std::optional<Apart> apart = {};
 
   int count() const { return static_cast<int>(mlps.size()); }
   void check(int hidden) const;
@@ -26,8 +41,8 @@ class Mixer {
  public:
   explicit Mixer(Machine& machine) : machine_(machine), multiplier_(machine) {}
 
-  // Adds to each row of x what its experts make of its norm, best expert first.
-  void add(const Experts& experts, float* x, int rows, Norm norm);
+  // Adds to each row of `sums`, which may be x, what its experts make of its norm, best expert first.
+  void add(const Experts& experts, const float* x, int rows, Norm router_norm, Norm norm, Emit gating, float* sums);
 
  private:
   struct Choice {
@@ -43,6 +58,7 @@ class Mixer {
     int rows;
   };
 
+  static void score(const Experts& experts, const float* logits, float* scores);
   static void choose(const Experts& experts, float* scores, Choice* choices);
   void route(const Experts& experts, const float* x, int rows, Norm norm);
   void form_queues(const Experts& experts, int places);

@@ -1,108 +1,116 @@
-// A stack of pre-norm transformer layers over a paged KV cache. It knows no model family: embeddings come
-// in as floats, and the final norm and the head are ordinary products.
+// A stack of pre-norm layers. It knows no model family: embeddings come in as floats, and the final norm and the
+// head are ordinary products.
 #pragma once
 
 #include <optional>
-#include <span>
+#include <variant>
 #include <vector>
 
+#include "attender.h"
 #include "experts.h"
-#include "matrix.h"
+#include "recurrence.h"
 
 namespace unmask {
 
 struct Shape {
   int hidden;
-  int heads;
-  int kv_heads;
-  int head_dim;
   float eps;
-  std::vector<float> frequencies;  // of the rotary pairs (i, i + frequencies.size())
-  float rotary_scale;
-  float query_growth;  // queries are scaled by 1 + query_growth * ln(1 + position / query_span)
-  int query_span;
-
-  int qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
+  std::vector<Rope> ropes;
+  QueryGrowth query_growth = {};
+  bool gelu = false;        // the MLPs' gates are otherwise SiLU
+  int layer_embedding = 0;  // the width of a row's further input to each layer
 };
 
-// A low-rank term beside attention's output projection, for the rows that are marked kAdapted.
+// A low-rank term beside the mixer's output projection, for the rows that are marked kAdapted.
 struct Adapter {
   Matrix in;
   Matrix out;
 };
 
+// A third branch, in which the residual stream gates the row's input to this layer.
+struct EmbeddingBranch {
+  Matrix gate;
+  Matrix out;
+  const float* norm;
+};
+
 struct Layer {
-  const float* attention_norm;
-  Matrix qkv;
-  const float* query_norm;  // per head; null if the family has none
-  const float* key_norm;
+  const float* mixer_norm;
+  Matrix in;
+  std::variant<SelfAttention, DeltaRule> mixer;
   Matrix out;
   const float* mlp_norm;
-  Mlp mlp;
-  std::optional<Adapter> adapter;
-  std::optional<Experts> experts;  // added to the MLP
-  bool rotary = true;
+  std::optional<Mlp> mlp = {};
+  std::optional<Experts> experts = {};  // added to the MLP
+  std::optional<Adapter> adapter = {};
+  const float* after_mixer_norm = nullptr;  // of a branch, before it joins the residual stream
+  const float* after_mlp_norm = nullptr;
+  std::optional<EmbeddingBranch> embedding = {};
+  float scale = 1;         // of the layer's output ...
+  float canvas_scale = 1;  // ... and in rows that are marked kDenoising
 };
 
-// [pages][layers][kv_heads][head_elements]. A page is contiguous, so memory is taken as it is used.
-struct Cache {
-  void* data;
-  int64_t pages;
-  bool half;
-};
-
-// The rows of one pass. Rows of a sequence are adjacent and share a `table`.
-struct Batch {
-  std::span<const Row> rows;
-  std::span<const int32_t> pages;
+// What a pass reads and writes, beside the cache.
+struct Streams {
+  float* x;  // [rows][hidden]. What it ends as in a kNoLogits row is not defined
+  std::span<const int32_t> hidden_layers = {};
+  float* hidden_states = nullptr;           // [rows][hidden_layers][hidden]: x after each of those
+  const float* layer_embeddings = nullptr;  // [rows][layers][layer_embedding]
+  float* record = nullptr;                  // [rows with a tree mask][record_width], for `replay`
 };
 
 class Transformer {
  public:
-  Transformer(Machine& machine, Shape shape, std::vector<Layer> layers, Cache cache);
+  Transformer(Machine& machine, Shape shape, std::vector<Layer> layers);
 
-  // Runs x[rows][hidden] through every layer, in place. states[rows][hidden_layers.size()][hidden] receives
-  // the residual stream after each of `hidden_layers`. What x holds for a kNoLogits row is not defined.
-  void forward(const Batch& batch, float* x, std::span<const int32_t> hidden_layers, float* states);
+  // Runs x through every layer, in place.
+  void forward(const Batch& batch, const Streams& streams);
+
+  // Only the attention of one layer, for rows that were projected elsewhere.
+  void attend(const Batch& batch, int layer, float* projected, float* out);
 
   // Stores keys and values made elsewhere, as kv[rows][layers][2][kv_heads][head_dim]. They get the
-  // layers' key norms and the rotary embedding, in place.
+  // layers' norms and the rotary embedding, in place.
   void inject(const Batch& batch, float* kv);
 
-  // Copies keys and values from slot sources[i] to slot first + i of one sequence, in order.
-  void move(std::span<const int32_t> pages, std::span<const int32_t> sources, int first);
+  // Copies keys and values from slot sources[i] to slot first + i of one sequence, which has no rows, in order.
+  void move(const Batch& sequence, std::span<const int32_t> sources, int first);
+
+  // Advances a state by rows that a pass has recorded.
+  void replay(const float* record, int rows, StateMove states);
 
   const Shape& shape() const { return shape_; }
   int layer_count() const { return static_cast<int>(layers_.size()); }
+  const SelfAttention& attention(int layer) const;
+  size_t kv_width() const { return kv_width_; }
+  size_t record_width() const { return record_width_; }
 
  private:
-  struct RowSpan {
-    int first;
-    int count;
-  };
-
+  void check(const Layer& layer) const;
   void check(const Batch& batch) const;
-  void check_pages(std::span<const int32_t> pages) const;
-  void finish_layer(const Batch& batch, int index, float* x);
-  void finish_read_rows(const Batch& batch, float* x);
-  void adapt(const Batch& batch, const Adapter& adapter, const float* attended, float* x);
-  void prepare_rotary(const Batch& batch);
-  void prepare_attention(const Batch& batch);
-  void finish_head(float* head, const float* norm, bool rotary, int row) const;
-  void store(const Batch& batch, int layer, float* keys, size_t row_stride);
-  void attend(const Batch& batch, int layer, const float* qkv, float* out);
-  HeadCache head_cache(int layer, int kv_head, const int32_t* pages) const;
+  void project(const Batch& batch, const Layer& layer, const float* x);
+  float* record(const Batch& batch, const DeltaRule& rule, float* record) const;
+  Batch read_rows(const Batch& batch, const Layer& layer, float* x);
+  void mix(const Batch& batch, const Layer& layer, float* x);
+  void adapt(const Batch& batch, const Adapter& adapter, const float* mixed, float* x);
+  void feed_forward(const Layer& layer, int rows, float* x);
+  void add_embedding(int index, const float* layer_embeddings, int rows, float* x);
+  void add_product(const Matrix& matrix, const float* inputs, const float* norm, int rows, float* x);
+  void add_normed(float* branch, const float* norm, int rows, float* x);
 
   Machine& machine_;
   Shape shape_;
   std::vector<Layer> layers_;
-  Cache cache_;
+  int last_storing_ = 0;  // past this layer, a row that is not read has nothing left to do
+  size_t kv_width_ = 0, record_width_ = 0;
+  int64_t page_count_ = INT64_MAX, window_page_count_ = INT64_MAX, state_count_ = INT64_MAX;
   Multiplier multiplier_;
+  Attender attender_;
+  Recurrence recurrence_;
   Mixer mixer_;
   std::vector<Row> read_rows_;
-  std::vector<RowSpan> spans_;
-  size_t floats_per_thread_ = 0;
-  Scratch<float> qkv_, attended_, activated_, rotary_, attention_;
+  std::vector<int> origins_;  // of the rows that are still being run
+  Scratch<float> projected_, mixed_, activated_, branch_, routed_;
 };
 
 }  // namespace unmask

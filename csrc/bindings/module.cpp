@@ -30,7 +30,7 @@ void pack_tiles(PyMachine& machine, Array<const float, 2> weights, Array<uint8_t
 
 void multiply(PyMachine& machine, const PyMatrix& matrix, Array<const float, 2> x, Array<float, 2> out, Emit emit,
               std::optional<Vector> norm, float eps) {
-  const size_t columns = out.shape(1) * (emit == Emit::kSwiGlu ? 2 : 1);
+  const size_t columns = out.shape(1) * (emit == Emit::kSwiGlu || emit == Emit::kGeGlu ? 2 : 1);
   require(is_size(x.shape(0)) && has_shape(x, x.shape(0), matrix.view.inputs), "x does not fit the matrix");
   require(out.shape(0) == x.shape(0) && (columns + kTile - 1) / kTile == static_cast<size_t>(matrix.view.tile_count),
           "out does not fit the product");
@@ -126,7 +126,11 @@ NB_MODULE(_core, module) {
     return names;
   });
 
-  nb::enum_<Emit>(module, "Emit").value("STORE", Emit::kStore).value("ADD", Emit::kAdd).value("SWIGLU", Emit::kSwiGlu);
+  nb::enum_<Emit>(module, "Emit")
+      .value("STORE", Emit::kStore)
+      .value("ADD", Emit::kAdd)
+      .value("SWIGLU", Emit::kSwiGlu)
+      .value("GEGLU", Emit::kGeGlu);
 
   nb::enum_<Schedule>(module, "Schedule")
       .value("UNAIDED", Schedule::kUnaided)

@@ -47,25 +47,31 @@ class AttentionKernels {
   static void attend_as(const Attention& task) {
     const HeadCache& cache = task.cache;
     const int head_dim = cache.head_dim, width = round_up(head_dim, kTile), queries = task.row_count * task.heads;
-    int end = 0;
+    int begin = INT32_MAX, end = 0;
     for (int r = 0; r < task.row_count; ++r) {
-      if (visible_end(task.rows[r]) > end) end = static_cast<int>(visible_end(task.rows[r]));
+      const Row& row = task.rows[r];
+      const int hidden = hidden_positions(task, row), first = hidden < row.kv_len ? hidden : row.kv_len;
+      if (first < begin) begin = first / kPage * kPage;
+      if (visible_end(row) > end) end = static_cast<int>(visible_end(row));
     }
     const int stride = round_up(end, kPage);
     const auto keys_of = [&](int slot) { return page_of<Element>(cache, slot); };
     const auto values_of = [&](int slot) { return keys_of(slot < end ? slot : end - 1) + key_elements(head_dim); };
 
-    for (int slot = 0; slot < end; slot += kPage) {
+    for (int slot = begin; slot < end; slot += kPage) {
       const int later = slot + kSlotsAhead;
-      const Element* next = later < stride ? keys_of(later) : values_of(later - stride);
+      const Element* next = later < stride ? keys_of(later) : values_of(begin + later - stride);
       Products::template accumulate<false>(keys_of(slot), next, head_dim, task.queries, head_dim, queries,
                                            task.scores + slot, stride);
     }
 
     std::memset(task.out, 0, sizeof(float) * queries * width);
-    for (int q = 0; q < queries; ++q) softmax(task.rows[q / task.heads], stride, task.scores + size_t{1} * q * stride);
+    for (int q = 0; q < queries; ++q) {
+      const Row& row = task.rows[q / task.heads];
+      softmax(row, hidden_positions(task, row), begin, stride, task.scores + size_t{1} * q * stride);
+    }
 
-    for (int slot = 0; slot < end; slot += kPage) {
+    for (int slot = begin; slot < end; slot += kPage) {
       const Element* values = values_of(slot);
       const Element* next = values_of(slot + kSlotsAhead);
       const int depth = end - slot < kPage ? end - slot : kPage;
@@ -76,17 +82,27 @@ class AttentionKernels {
     }
   }
 
-  static UNMASK_INLINE void softmax(const Row& row, int count, float* scores) {
+  static UNMASK_INLINE int hidden_positions(const Attention& task, const Row& row) {
+    return task.window && row.window_end > task.window ? static_cast<int>(row.window_end - task.window) : 0;
+  }
+
+  // Over slots [begin, count). A window counts positions: a tree's rows lie in later slots than theirs.
+  static UNMASK_INLINE void softmax(const Row& row, int hidden, int begin, int count, float* scores) {
     const int kv_len = static_cast<int>(row.kv_len);
     for (int slot = kv_len; slot < count; ++slot) {
       if (slot - kv_len >= 64 || !(row.tree_mask >> (slot - kv_len) & 1)) scores[slot] = S::kMinusInfinity;
     }
-    const float largest = RowKernels<Isa>::largest(scores, count);
+    for (int slot = begin; slot < hidden && slot < kv_len; ++slot) scores[slot] = S::kMinusInfinity;
+    uint64_t ancestors = row.tree_mask;
+    for (int position = kv_len; position < hidden; ++position, ancestors &= ancestors - 1) {
+      scores[kv_len + __builtin_ctzll(ancestors)] = S::kMinusInfinity;
+    }
+    const float largest = RowKernels<Isa>::largest(scores + begin, count - begin);
 
-    // The n-th visible slot is added to lane n % kLanes, wherever it is stored.
+    // Position n is added to lane n % kLanes, wherever it is stored.
     const int whole = kv_len / kLanes * kLanes;
     Floats sums{};
-    for (int slot = 0; slot < count; slot += kLanes) {
+    for (int slot = begin; slot < count; slot += kLanes) {
       const Floats weights = S::exp(S::load(scores + slot) - largest);
       S::store(weights, scores + slot);
       if (slot < whole) sums += weights;
@@ -100,7 +116,7 @@ class AttentionKernels {
     }
 
     const float inverse = 1 / S::sum_lanes(S::load(lanes))[0];
-    for (int slot = 0; slot < count; slot += kLanes) S::store(S::load(scores + slot) * inverse, scores + slot);
+    for (int slot = begin; slot < count; slot += kLanes) S::store(S::load(scores + slot) * inverse, scores + slot);
   }
 };
 

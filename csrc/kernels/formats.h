@@ -78,15 +78,17 @@ constexpr int head_elements(int head_dim) { return key_elements(head_dim) + roun
 
 // One row of a pass. Causal, block, full and tree attention differ only in `kv_len` and `tree_mask`.
 struct Row {
-  int64_t position;    // for the rotary embedding
-  int64_t slot;        // where in its sequence the row's key and value go
-  int64_t kv_len;      // it attends to slots [0, kv_len) ...
-  uint64_t tree_mask;  // ... and to slot kv_len + i for each set bit i
-  int64_t table;       // where its sequence's pages begin in the pass's page list
-  int64_t marks;       // a sum of the following
+  int64_t position;        // for the rotary embedding
+  int64_t slot;            // where in its sequence the row's key and value go
+  int64_t kv_len;          // it attends to slots [0, kv_len) ...
+  uint64_t tree_mask;      // ... and to slot kv_len + i for each set bit i
+  int64_t table;           // where its sequence's pages begin in the pass's page list
+  int64_t marks;           // a sum of the following
+  int64_t window_end = 0;  // a window of n hides the positions before window_end - n
 };
-constexpr int kAdapted = 1;   // the layers' adapters apply
-constexpr int kNoLogits = 2;  // only its keys and values are wanted, so it may leave the last layer early
+constexpr int kAdapted = 1;    // the layers' adapters apply
+constexpr int kNoLogits = 2;   // only its keys and values are wanted, so it may leave the layers early
+constexpr int kDenoising = 4;  // it belongs to a noisy canvas
 
 constexpr int64_t visible_end(const Row& row) {
   return row.kv_len + (row.tree_mask ? 64 - __builtin_clzll(row.tree_mask) : 0);

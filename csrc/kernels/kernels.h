@@ -12,7 +12,10 @@ enum class Emit {
   kStore,
   kAdd,     // into the residual stream
   kSwiGlu,  // a tile holds 16 gates, then their 16 values, and yields 16 outputs
+  kGeGlu,   // the same, with GELU for SiLU
 };
+
+enum class Activation { kSigmoid, kSilu, kGelu };
 
 // How a quantised product gets its weights to the registers. All ways give the same bits, and CPUs differ in which is
 // fastest.
@@ -55,6 +58,19 @@ struct Attention {
   const float* queries;  // [row_count * heads][head_dim], already scaled
   float* scores;         // scratch, [row_count * heads][visible slots rounded up to pages]
   float* out;            // [row_count * heads][head_dim rounded up to tiles]
+  int window = 0;        // if it has one
+};
+
+// One row's step of the gated delta rule, for kTile columns of a matrix.
+struct DeltaStep {
+  const float* from;  // [depth][kTile]
+  float* to;          // the same, another, or null
+  int depth;
+  const float* query;  // [depth]
+  const float* key;
+  float* values;  // [kTile]. They become what the query finds in the new matrix
+  float decay;
+  float strength;
 };
 
 struct SoftmaxSums {
@@ -71,6 +87,9 @@ struct Kernels {
   void (*multiply)(const Product& product, int tile);
   void (*store)(const HeadCache& cache, int64_t slot, const float* key, const float* value);
   void (*attend)(const Attention& attention);
+  void (*delta_step)(const DeltaStep& step);
+  // Multiplies x by the gates' activations.
+  void (*gate)(Activation activation, const float* gates, int count, float* x);
   float (*largest)(const float* x, int count);
   SoftmaxSums (*softmax_sums)(const float* logits, int count, float largest, float sharpness);
 };

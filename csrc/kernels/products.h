@@ -192,11 +192,11 @@ class ProductKernels {
       if (product.bias) y[v] += S::load(product.bias + tile * kTile + v * kLanes);
     }
     float* out = product.out + static_cast<size_t>(row) * product.width;
-    if (product.emit == Emit::kSwiGlu) {
+    if (product.emit == Emit::kSwiGlu || product.emit == Emit::kGeGlu) {
       UNMASK_UNROLL for (int v = 0; v < kVectors / 2; ++v) {
         const int at = tile * kPanel + v * kLanes;
-        const Floats silu = y[v] / (1 + S::exp(-S::max(y[v], S::splat(-60))));
-        S::store_some(silu * y[v + kVectors / 2], product.width - at, out + at);
+        const Floats gate = product.emit == Emit::kSwiGlu ? S::silu(y[v]) : S::gelu(y[v]);
+        S::store_some(gate * y[v + kVectors / 2], product.width - at, out + at);
       }
       return;
     }

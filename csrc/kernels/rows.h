@@ -1,4 +1,4 @@
-// Work on one row at a time: norms and softmax sums.
+// Work on one row at a time: norms, gates and softmax sums.
 #pragma once
 
 #include "kernels.h"
@@ -13,6 +13,7 @@ class RowKernels {
   static constexpr int kLanes = S::kLanes;
 
  public:
+  // The weight may be null.
   static void rms_norm(const float* x, const float* weight, float eps, int count, float* out) {
     Floats squares{};
     for (int i = 0; i < count; i += kLanes) {
@@ -20,7 +21,21 @@ class RowKernels {
       squares = Isa::fma(v, v, squares);
     }
     const float scale = 1 / __builtin_sqrtf(S::sum_lanes(squares)[0] / count + eps);
-    for (int i = 0; i < count; ++i) out[i] = x[i] * scale * weight[i];
+    if (weight) {
+      for (int i = 0; i < count; ++i) out[i] = x[i] * scale * weight[i];
+    } else {
+      for (int i = 0; i < count; ++i) out[i] = x[i] * scale;
+    }
+  }
+
+  static void gate(Activation activation, const float* gates, int count, float* x) {
+    for (int i = 0; i < count; i += kLanes) {
+      const Floats g = S::load_some(gates + i, count - i), y = S::load_some(x + i, count - i);
+      const Floats gated = activation == Activation::kSigmoid ? S::times_sigmoid(y, g)
+                           : activation == Activation::kSilu  ? y * S::silu(g)
+                                                              : y * S::gelu(g);
+      S::store_some(gated, count - i, x + i);
+    }
   }
 
   static float largest(const float* x, int count) {

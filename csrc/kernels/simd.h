@@ -103,6 +103,12 @@ struct Simd {
     return x < splat(-60) ? Floats{} : p * power_of_two;
   }
 
+  static UNMASK_INLINE Floats times_sigmoid(Floats y, Floats x) { return y / (1 + exp(-max(x, splat(-60)))); }
+  static UNMASK_INLINE Floats silu(Floats x) { return times_sigmoid(x, x); }
+
+  // The tanh approximation, by way of 1 + tanh(z) = 2 * sigmoid(2 * z).
+  static UNMASK_INLINE Floats gelu(Floats x) { return times_sigmoid(x, x * (1.59576912f + 0.0713548163f * x * x)); }
+
   // Calls body.operator()<Count>() for a count that is known only at run time.
   template <int Most, class Body>
   static UNMASK_INLINE void with_count(int count, Body body) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention.h"
+#include "delta.h"
 #include "products.h"
 #include "quantise.h"
 #include "rows.h"
@@ -18,6 +19,8 @@ constexpr Kernels kernel_table(const char* name) {
       .multiply = ProductKernels<Isa>::multiply,
       .store = AttentionKernels<Isa>::store,
       .attend = AttentionKernels<Isa>::attend,
+      .delta_step = DeltaKernels<Isa>::step,
+      .gate = RowKernels<Isa>::gate,
       .largest = RowKernels<Isa>::largest,
       .softmax_sums = RowKernels<Isa>::softmax_sums,
   };

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from unmask import _core
-from unmask.backends.interface import LogitsRequest, Row, Segment
+from unmask.backends.interface import PAGE, LogitsRequest, Row, Segment
 
 MACHINE = _core.Machine("portable", 2)
 HEAD_ELEMENTS = _core.head_elements(4)
@@ -18,36 +18,59 @@ def matrix(outputs=32, inputs=8):
     return _core.Matrix(zeros(outputs // 32, inputs, 32), None, None, inputs)
 
 
-def transformer(
-    heads=2,
-    kv_heads=1,
-    frequencies=(1.0,),
-    norm=8,
-    out_inputs=8,
-    width=8,
-    rank=4,
-    span=1,
-    cache=(2, 1, 1, HEAD_ELEMENTS),
-    experts=None,
-):
-    mlp, adapter = (matrix(), matrix(inputs=width)), (matrix(), matrix(inputs=rank))
-    layer = _core.Layer(zeros(norm), matrix(), None, None, matrix(inputs=out_inputs), zeros(8), mlp, adapter, experts)
-    shape = _core.Shape(8, heads, kv_heads, 4, 1e-5, frequencies, 1, 0.1, span)
-    return _core.Transformer(MACHINE, shape, [layer], zeros(*cache))
+def stack(mixer, inward=32, norm=8, out_inputs=8, span=1, frequencies=(1.0,), layer_embedding=0, **parts):
+    layer = _core.Layer(zeros(norm), matrix(inward), mixer, matrix(inputs=out_inputs), zeros(8), **parts)
+    shape = _core.Shape(8, 1e-5, [_core.Rope(frequencies, 1)], _core.QueryGrowth(0.1, span), False, layer_embedding)
+    return _core.Transformer(MACHINE, shape, [layer])
 
 
-def experts(router_inputs=8, preferences=4, widths=(8, 8, 8, 8), chosen=2, groups=2, chosen_groups=1):
+def transformer(heads=2, kv_heads=1, width=8, rank=4, cache=(2, 1, HEAD_ELEMENTS), rope=0, window=5, **others):
+    attention = _core.Attention(heads, kv_heads, 4, zeros(*cache), rope=rope, window=window)
+    return stack(attention, mlp=(matrix(), matrix(inputs=width)), adapter=(matrix(), matrix(inputs=rank)), **others)
+
+
+def recurrent(key_heads=1, value_dim=4, rates=32, convolution=(2, 12), decays=2, norm=4, states=(2, 140)):
+    tensors = zeros(*convolution), zeros(decays), zeros(2), zeros(norm), zeros(*states)
+    return stack(_core.DeltaRule(key_heads, 2, 2, value_dim, matrix(rates), *tensors))
+
+
+def experts(router_inputs=8, preferences=4, widths=(8, 8, 8, 8), chosen=2, groups=2, chosen_groups=1, gate=32):
     mlps = [(matrix(), matrix(inputs=width)) for width in widths]
+    routing = (chosen, groups, chosen_groups, 1)
     transformer(
-        experts=_core.Experts(matrix(inputs=router_inputs), zeros(preferences), mlps, chosen, groups, chosen_groups, 1)
+        experts=_core.Experts(matrix(inputs=router_inputs), zeros(preferences), mlps, *routing, mlp_gate=matrix(gate))
     )
 
 
-def forward(row=(0, 0, 1, 0, 0), pages=(0,), x=(1, 8), hidden_layers=(), states=None):
+def indices(values):
+    return np.array(values, np.int32)
+
+
+def batch(rows, pages=(0,), window_pages=None):
+    return np.array(rows), indices(pages), indices(pages if window_pages is None else window_pages)
+
+
+def forward(row=(0, 0, 1, 0, 0), window_end=1, x=(1, 8), hidden_layers=(), states=None, **pages):
     states = zeros(*(states or (1, len(hidden_layers), 8)))
-    transformer().forward(
-        np.array([(*row, 0)]), np.array(pages, np.int32), zeros(*x), np.array(hidden_layers, np.int32), states
-    )
+    transformer().forward(batch([(*row, 0, window_end)], **pages), zeros(*x), indices(hidden_layers), states)
+
+
+def forward_embedded(width=4, embeddings=(1, 1, 4)):
+    core = transformer(layer_embedding=width, embedding=(matrix(), matrix(inputs=4), zeros(8)))
+    core.forward(batch([(0, 0, 1, 0, 0, 0, 1)]), zeros(1, 8), indices([]), zeros(1, 0, 8), zeros(*embeddings))
+
+
+def forward_recurrent(second=(1, 1, 1), states=((0, 1),), record=(1, 64)):
+    rows = batch([(0, 0, 1, 0, 0, 0, 1), (1, *second, 0, 0, 2)])
+    recurrent().forward(rows, zeros(2, 8), indices([]), zeros(2, 0, 8), None, indices(states), zeros(*record))
+
+
+def replay(record=(1, 64), source=0, target=1):
+    recurrent().replay(zeros(*record), source, target)
+
+
+def attend(layer=0, projected=(1, 16), out=(1, 8)):
+    transformer().attend(batch([(0, 0, 1, 0, 0, 0, 1)]), layer, zeros(*projected), zeros(*out))
 
 
 def read(logits=(2, 5), first=0, setting=(0, 0, 1, 0, 0), follows=((-1, 0), (0, 0)), keys=2):
@@ -62,7 +85,7 @@ def restrict_to(allowed=5):
 
 
 def move(pages=(0,), sources=(1,), first=0):
-    transformer().move(np.array(pages, np.int32), np.array(sources, np.int32), first)
+    transformer().move(indices(pages), indices(pages), indices(sources), first)
 
 
 def multiply(x=(1, 8), out=(1, 32), norm=8):
@@ -82,7 +105,7 @@ def rank(tokens=(1, 2), logprobs=(1, 2)):
 
 
 def inject(kv=(1, 8), slot=0):
-    transformer().inject(np.array([(0, slot, 1, 0, 0, 0)]), zeros(1, dtype=np.int32), zeros(*kv))
+    transformer().inject(batch([(0, slot, 1, 0, 0, 0, 1)]), zeros(*kv))
 
 
 def refiner(by_length=(3, 4, 8), by_probability=(3, 8), path=24, mlp=8, norm=8, gate=32, shortlist=5):
@@ -119,8 +142,28 @@ FAULTS = {
         "width": [17],
         "rank": [33],
         "span": [0],
-        "cache": [(2, 1, 1, 5), (2, 1)],
+        "cache": [(2, 1, 5), (2, 1)],
+        "rope": [1, -2],
+        "window": [-1],
+        "inward": [64],
     },
+    recurrent: {
+        "key_heads": [0, 3],
+        "value_dim": [0, 5],
+        "rates": [64],
+        "convolution": [(2, 11), (0, 12), (3, 12)],
+        "decays": [3],
+        "norm": [3],
+        "states": [(2, 139), (140,)],
+    },
+    forward_embedded: {"width": [5, -1], "embeddings": [(1, 1, 5), (2, 1, 4)]},
+    forward_recurrent: {
+        "second": [(2, 1, 2), (1, 1, 3), (1, 0, 3)],
+        "states": [((0, 2),), ((-1, 0),), ((0, 1), (0, 1)), ((0,),)],
+        "record": [(0, 64), (1, 63)],
+    },
+    replay: {"record": [(0, 64), (1, 63)], "source": [2], "target": [-1]},
+    attend: {"layer": [1, -1], "projected": [(1, 15)], "out": [(2, 8)]},
     experts: {
         "router_inputs": [9],
         "preferences": [3],
@@ -128,6 +171,7 @@ FAULTS = {
         "chosen": [0, 3],
         "groups": [0, 3, 4],
         "chosen_groups": [0, 3],
+        "gate": [64],
     },
     forward: {
         "row": [
@@ -144,6 +188,8 @@ FAULTS = {
             (0, 0, 1, 0),
         ],
         "pages": [(2,), (-1,), ()],
+        "window_pages": [(2,), (-1,), (0, 0)],
+        "window_end": [-1, 2],
         "x": [(2, 8), (1, 7)],
         "hidden_layers": [(1,), (-1,)],
         "states": [(1, 1, 8)],
@@ -186,6 +232,10 @@ def test_each_faulty_argument_is_refused(call):
         for value in values:
             with pytest.raises(ValueError, match=r"\w+ \w+"):
                 call(**{name: value})
+
+
+def test_a_page_is_as_long_on_both_sides():
+    assert PAGE == _core.PAGE
 
 
 def test_an_output_is_never_written_through_a_copy():

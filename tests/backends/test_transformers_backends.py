@@ -113,7 +113,7 @@ def test_a_config_cannot_choose_the_code_that_runs(tmp_path, model_folder, open_
 
 
 @pytest.fixture(scope="module")
-def gemma(tmp_path_factory, model_folder):
+def gemma_files(tmp_path_factory, model_folder):
     """Transformers' model, and ours on the same weights."""
     torch.manual_seed(0)
     text = {"vocab_size": VOCABULARY, "hidden_size": 64, "intermediate_size": 96, "moe_intermediate_size": 32}
@@ -142,7 +142,20 @@ def gemma(tmp_path_factory, model_folder):
     model.save_pretrained(folder)
     write_tokenizer(folder, model_folder, ["<|image>", "<image|>", "<|image|>"], chat_template=GEMMA_TEMPLATE)
     (folder / "processor_config.json").write_text(json.dumps({"image_processor": {"max_soft_tokens": 70}}))
-    with unmask.load(folder, device="cpu", threads=1) as ours:
+    return model, folder
+
+
+@pytest.fixture(scope="module")
+def gemma(gemma_files):
+    model, folder = gemma_files
+    with unmask.load(folder, backend="torch", device="cpu", threads=1) as ours:
+        yield model, ours
+
+
+@pytest.fixture(scope="module")
+def native_gemma(gemma_files):
+    model, folder = gemma_files
+    with unmask.load(folder, backend="native", weights="float32", threads=2) as ours:
         yield model, ours
 
 
@@ -184,8 +197,10 @@ def asking_about(*images):
     return [{"role": "user", "content": [*parts, {"type": "text", "text": "What is it?"}]}]
 
 
-def test_gemma_writes_what_transformers_does_alone_and_in_a_batch(gemma, monkeypatch):
-    (model, ours), prompts = gemma, [tiny.tokens(length, seed=length) for length in (3, 20, 150)]
+@pytest.mark.parametrize("loaded", ["gemma", "native_gemma"])
+def test_gemma_writes_what_transformers_does_alone_and_in_a_batch(loaded, request, monkeypatch):
+    model, ours = request.getfixturevalue(loaded)
+    prompts = [tiny.tokens(length, seed=length) for length in (3, 20, 150)]
     wanted = [generate_with_our_draws(model, prompt, seed, 3, monkeypatch) for seed, prompt in enumerate(prompts)]
     assert min(passes for _, passes in wanted) < 3 * STEPS
     assert len({token for tokens, _ in wanted for token in tokens}) > 20
@@ -232,9 +247,33 @@ def test_gemmas_logits_match_over_two_steps_after_a_prompt_read_in_slices(gemma)
     )
     for _ in range(2):
         output = model(decoder_input_ids=torch.tensor([canvas]), cache=cache, self_conditioning_logits=tempered)
-        tempered, (samples, _, segment.carry) = output.logits.detach() / 0.5, backend.run([segment])[0]
+        tempered, (samples, _, segment.carry, _) = output.logits.detach() / 0.5, backend.run([segment])[0]
         got = [[logprob for _, logprob in sorted(sample.top)] for sample in samples]
         np.testing.assert_allclose(got, tempered[0].log_softmax(-1), atol=5e-4)
+
+
+@pytest.mark.parametrize(("weights", "most"), [("float32", 1e-6), ("int8", 0.02), ("int4", 0.5)])
+def test_gemmas_native_logits_match_over_two_steps(weights, most, gemma_files, open_runtime):
+    (model, folder), prompt, canvas = gemma_files, tiny.tokens(50), tiny.tokens(CANVAS, seed=1)
+    backend, pages = open_runtime(folder, weights=weights).backend, [2, 0, 1]
+    backend.run([Segment(pages, causal_rows(prompt, 0), [])])
+    with torch.no_grad():
+        cache = model.model.encoder(torch.tensor([prompt])).cache
+    reads = [LogitsRequest(row) for row in range(CANVAS)]
+    segment = Segment(pages, block_rows(canvas, 50), reads, Sampling(0.5, shaped=True), VOCABULARY, denoising=True)
+    tempered = None
+    for _ in range(2):
+        output = model(decoder_input_ids=torch.tensor([canvas]), cache=cache, self_conditioning_logits=tempered)
+        tempered, [ours] = output.logits.detach() / 0.5, backend.run([segment])
+        segment.carry, wanted = ours.carry, tempered[0].log_softmax(-1).numpy()
+        got = np.array([[logprob for _, logprob in sorted(sample.top)] for sample in ours.samples])
+        assert (np.exp(wanted) * (wanted - got)).sum(axis=1).mean() < most
+        assert weights != "float32" or np.allclose(got, wanted, atol=5e-4)
+
+
+def test_the_native_backend_refuses_an_image(native_gemma):
+    with pytest.raises(RequestError, match=r"cannot see images.*--backend torch"):
+        native_gemma[1].chat(asking_about(picture(8, 8)))
 
 
 def test_gemma_obeys_a_grammar_and_repeats_itself_at_temperature_zero(gemma):

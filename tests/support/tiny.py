@@ -38,7 +38,10 @@ def write_model(folder, family="Llama", seed=0, shard_size="1GB", dtype=torch.fl
         for name, weight in model.named_parameters():
             weight.normal_(1 if "norm" in name else 0, 0.2 if weight.ndim == 1 else 0.15)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+    return write_tokenizer(folder)
 
+
+def write_tokenizer(folder):
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({t: i for i, t in enumerate(CONTROLS + alphabet)}, []))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)

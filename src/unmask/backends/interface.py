@@ -1,26 +1,69 @@
 """The vocabulary of a pass: decoders write Segments, and a Backend answers with SegmentOutputs."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unmask import _core
 from unmask.backends.cost import PassCost
 from unmask.errors import RequestError
 from unmask.families.architecture import Architecture
-from unmask.storage import Floats
 
-PAGE = _core.PAGE  # slots per page of the KV cache, on every backend
+if TYPE_CHECKING:  # a pass on a GPU needs only PyTorch and NumPy
+    from unmask.storage import Floats
+
+PAGE = 32  # slots per page of the KV cache, on every backend
+MAX_SLICE = 512  # rows of one prompt in a pass, if a layer has a window
+STATES_PER_TEXT = 3  # of recurrent layers: a pass reads one and writes another, and a decoder may go back to a third
 # What a model whose outputs are scores gives its mask: never drawn, its probability still shows what they sum to.
 MASK_LOGIT = -1000.0
+
+# So many pages of the layers that keep everything come with ...
+_PAGES_PER_WINDOW_PAGE = 8  # ... one page of the layers that have a window
+_PAGES_PER_STATE = 64  # ... and one recurrent state
+_MIN_STATES = 2 * STATES_PER_TEXT
 
 
 def pages_for(slots: int) -> int:
     return -(-slots // PAGE)
+
+
+class CacheSizes(NamedTuple):
+    """How much each group of layers can hold."""
+
+    pages: int
+    window_pages: int
+    states: int
+
+    @classmethod
+    def of(cls, architecture: Architecture, pages: int) -> CacheSizes:
+        """Enough for one text of any length, and for more texts as there are more `pages`."""
+        window_pages = _min_window_pages(architecture) + pages // _PAGES_PER_WINDOW_PAGE
+        states = _MIN_STATES + pages // _PAGES_PER_STATE
+        return cls(
+            pages, min(window_pages, pages) * bool(architecture.window), states * bool(architecture.state_elements)
+        )
+
+
+def bytes_per_page(architecture: Architecture, element: int) -> int:
+    """With its share of the other groups, as `CacheSizes` deals them out."""
+    per_token = architecture.cached_per_token + architecture.windowed_per_token / _PAGES_PER_WINDOW_PAGE
+    return int(PAGE * element * per_token) + 4 * architecture.state_elements // _PAGES_PER_STATE
+
+
+def min_cache_bytes(architecture: Architecture, element: int) -> int:
+    """What the other groups may take however few pages there are."""
+    windows = _min_window_pages(architecture) * PAGE * element * architecture.windowed_per_token
+    return windows + _MIN_STATES * 4 * architecture.state_elements
+
+
+def _min_window_pages(architecture: Architecture) -> int:
+    return pages_for(architecture.window + 4 * MAX_SLICE)
 
 
 class Row(NamedTuple):
@@ -111,6 +154,20 @@ class Segment:
     denoising: bool = False  # whether the rows are a noisy block, for a model that is told so
     carry: object = None  # from the block's previous SegmentOutput
     noise: float = 0.0  # its level in the rows, for a model that is told so
+    # The engine adds these two. Layers that have a window go by pages of their own, where only a window's matter.
+    window_pages: Sequence[int] | None = None
+    states: tuple[int, int] = (0, 0)  # the recurrent one to go on from, and the one to leave after the causal rows
+
+    @property
+    def causal_count(self) -> int:
+        """The rows before those of a tree."""
+        return sum(not row.tree_mask for row in self.rows)
+
+    def window_ends(self) -> list[int]:
+        """For each row, the position that a window counts back from. It does not slide within a noisy block."""
+        if self.denoising:
+            return [self.rows[0].position + 1] * len(self.rows)
+        return [row.position + 1 for row in self.rows]
 
 
 class SampledToken(NamedTuple):
@@ -127,6 +184,7 @@ class SegmentOutput(NamedTuple):
     samples: list[SampledToken | None]  # one per read; None where `after` ruled it out
     states: Floats | None = None  # [rows, hidden_layers, hidden]
     carry: object = None  # what a model that is conditioned on its last step wants back
+    record: object = None  # what recurrent layers need to replay the rows of a tree
 
 
 class Guess(NamedTuple):
@@ -171,16 +229,39 @@ class Backend(ABC):
     page_bytes: int
     threads: int
 
+    @property
+    def cache_sizes(self) -> CacheSizes:
+        return CacheSizes.of(self.architecture, self.page_count)
+
     @abstractmethod
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         """One pass over all the segments' rows."""
 
     @abstractmethod
-    def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
+    def keep(
+        self, pages: Sequence[int], slots: Sequence[int], start: int, window_pages: Sequence[int] | None = None
+    ) -> None:
         """Moves the keys and values in `slots`, which ascend from `start` or later, to start, start + 1, ..."""
 
     @abstractmethod
     def copy_page(self, source: int, target: int) -> None: ...
+
+    def accept(self, segment: Segment, output: SegmentOutput, rows: Sequence[int]) -> None:
+        """Makes the cache hold a segment's causal rows and one path of its tree, which together are `rows`."""
+        start = segment.rows[0].slot
+        if rows[-1] >= len(rows):
+            self.keep(segment.pages, [start + row for row in rows], start, segment.window_pages)
+        if output.record is not None:
+            causal = segment.causal_count
+            source, target = segment.states
+            self.replay(output.record, [row - causal for row in rows[causal:]], target if causal else source, target)
+
+    def replay(self, record: object, nodes: Sequence[int], source: int, target: int) -> None:
+        """Advances a recurrent state by some rows of a tree."""
+        raise NotImplementedError
+
+    def copy_window_page(self, source: int, target: int) -> None:
+        raise NotImplementedError
 
     def place_images(self, tokens: Sequence[int], urls: Sequence[str]) -> tuple[list[int], list[Image]]:
         """Decodes a prompt's data URLs, and widens the token that stands for each to as many as it needs."""
@@ -188,3 +269,9 @@ class Backend(ABC):
 
     def empty_pages(self, pages: Sequence[int]) -> None:  # noqa: B027
         """Says that these pages' contents are no longer needed, so that their memory can go back to the system."""
+
+    def empty_window_pages(self, pages: Sequence[int]) -> None:  # noqa: B027
+        """As `empty_pages`."""
+
+    def empty_states(self, states: Sequence[int]) -> None:  # noqa: B027
+        """As `empty_pages`."""

@@ -1,7 +1,9 @@
 """Whether a model fits in memory, in which type of weights, and with how much KV cache."""
 
+import math
 from dataclasses import dataclass, replace
 
+from unmask.backends.interface import PAGE, bytes_per_page, min_cache_bytes
 from unmask.backends.native.packed_model import packed_bytes
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture
@@ -18,29 +20,31 @@ class Footprint:
     """What a model, and its DFlash denoiser if it has one, take with one type of weights."""
 
     weights: str
-    fixed: int  # the weights, the program, and room for a pass
+    fixed: int  # the weights, the program, room for a pass, and one text's windows and states
     denoiser: int  # its weights' share of that
     per_token: int
 
     @classmethod
     def of(cls, architecture: Architecture, weights: str, native: bool, dflash: DFlash | None) -> "Footprint":
         element = 4 if weights == "float32" else 2
-        # Only the torch backend holds the embedding table. The models that transformers runs share it with the head.
-        table = 0 if architecture.transformers_class else architecture.vocabulary * architecture.hidden
+        # Only the torch backend holds the embedding tables. The models that transformers runs share it with the head.
+        table = 0 if architecture.transformers_class else sum(map(math.prod, architecture.table_shapes().values()))
         size = packed_bytes(architecture, weights) if native else element * (architecture.weight_count + table)
         denoiser = 0
-        cached = architecture.cached_per_token
+        per_token = bytes_per_page(architecture, element) // PAGE
         if dflash:
             body = replace(dflash.architecture, vocabulary=0)  # it borrows the model's embedding and head
             fuse = len(dflash.hidden_layers) * body.hidden**2
+            cached = body.cached_per_token + body.windowed_per_token  # its windows keep every page
             if native:  # which keeps a second copy of the keys' and values' weights, and neither that nor fuse in int4
-                finer = fuse + body.cached_per_token * body.hidden
+                finer = fuse + cached * body.hidden
                 denoiser = packed_bytes(body, weights) + finer * (4 if weights == "float32" else 1)
             else:
                 denoiser = element * (body.weight_count + fuse)
             size += denoiser
-            cached += body.cached_per_token
-        return cls(weights, size + size // 8 + _PROGRAM_BYTES, denoiser, element * cached)
+            per_token += element * cached
+        fixed = size + size // 8 + _PROGRAM_BYTES + min_cache_bytes(architecture, element)
+        return cls(weights, fixed, denoiser, per_token)
 
     def needs(self) -> int:
         return self.fixed + _MIN_CONTEXT * self.per_token

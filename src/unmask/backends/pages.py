@@ -73,6 +73,13 @@ class PagePool:
         """How many slots `reuse` would find in whole pages."""
         return (len(self._path(kind, tokens)) - 1) * PAGE
 
+    def reusable(self, kind: str, tokens: Sequence[int]) -> list[int]:
+        """Every number of slots n for which `reuse` of the first n + 1 tokens finds them all, longest first."""
+        path = self._path(kind, tokens)
+        whole = (len(path) - 1) * PAGE
+        holder, length = _longest_ending(path[-1], _key(tokens, len(path) - 1))
+        return [whole + length - 1] * bool(holder) + list(range(whole, 0, -PAGE))
+
     def reuse(self, kind: str, tokens: Sequence[int], pages: list[int]) -> int:
         """Fills the empty `pages` with the longest remembered prefix of `tokens`, and returns its length in slots."""
         path = self._path(kind, tokens)

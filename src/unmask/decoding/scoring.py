@@ -60,7 +60,10 @@ class ScoringDecoder(Decoder):
         fork = self._forks[self._at]
         start = self.cached + self._own
         root = len(fork.prompt) - 1
-        rows = causal_rows(fork.prompt[start : min(root, start + budget.rows)], start)
+        stop = (
+            self._shared if start < self._shared else root
+        )  # a recurrent layer can go back only to where a pass ended
+        rows = causal_rows(fork.prompt[start : min(stop, start + budget.rows)], start)
         self._planned = self._next_endings(budget.rows - len(rows)) if start + len(rows) == root else ()
         return _with_tree(pages, rows, fork.prompt, self._planned) if self._planned else Segment(pages, rows, [])
 

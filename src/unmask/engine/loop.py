@@ -15,6 +15,7 @@ from unmask.backends.interface import Backend, Segment, SegmentOutput
 from unmask.backends.pages import PagePool
 from unmask.decoding.decoder import Budget
 from unmask.decoding.speculative.drafter import Drafter
+from unmask.engine.groups import groups_of
 from unmask.engine.request import Request
 from unmask.engine.scheduler import Scheduler
 from unmask.errors import RequestError, UnavailableError
@@ -47,8 +48,10 @@ class Engine:
     def __init__(self, backend: Backend, drafter: Drafter, prefix_cache_bytes: int) -> None:
         self.backend = backend
         self.drafter = drafter  # it may be exchanged while no request runs, and the prefix cache holds none
-        self.pool = PagePool(backend.page_count, -(-prefix_cache_bytes // backend.page_bytes), self._copy_page)
-        self._scheduler = Scheduler(self.pool, backend.cost)
+        idle_pages = -(-prefix_cache_bytes // backend.page_bytes)
+        self.pool = PagePool(backend.page_count, idle_pages, self._copy_page)
+        self.groups = groups_of(backend, idle_pages)
+        self._scheduler = Scheduler(self.pool, backend.cost, self.groups)
         self._arrivals: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
         self._totals = Load()
         self._accepting = True
@@ -99,6 +102,8 @@ class Engine:
                 request.listener.ended(request, closed)
 
     def _return_memory(self) -> None:
+        for group in self.groups:
+            group.return_memory()
         if emptied := self.pool.shrink():
             self.backend.empty_pages(emptied)
             self.drafter.empty_pages(emptied)
@@ -152,6 +157,7 @@ class Engine:
                 if request.prefilled_at is None and not request.decoder.prefill_left:
                     self._note_prefilled(request)  # a canvas's first pass already denoises
                 segment = request.decoder.plan(request.pages, budget)
+                self._scheduler.provide(request, segment)
                 request.listener.planned()
                 planned[request] = segment
         return planned
@@ -172,6 +178,7 @@ class Engine:
     def _take(self, request: Request, segment: Segment, output: SegmentOutput) -> None:
         decoder = request.decoder
         decoder.take(segment, output)
+        self._scheduler.advance(request, segment)
         if request.prefilled_at is not None:
             request.passes += 1
             self._totals.passes += 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from unmask.decoding.decoder import Decoder, Settled
+from unmask.engine.groups import Prefixes
 
 
 class Listener(Protocol):
@@ -28,6 +29,7 @@ class Request:
     reusable: int  # how many prompt tokens may come from the prefix cache
     cancelled: bool = False  # any thread may set it
     pages: list[int] = field(default_factory=list)
+    prefixes: Prefixes | None = None  # while it runs
     reused: int = 0
     reported: int = 0  # tokens that the listener has had
     passes: int = 0  # since the prompt was read

@@ -4,11 +4,13 @@ import functools
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import pages_for
+from unmask.backends.interface import PAGE, Segment, pages_for
 from unmask.backends.pages import PagePool
 from unmask.decoding.decoder import Budget
+from unmask.engine.groups import Group, Prefixes
 from unmask.engine.request import Request
 
 MAX_RUNNING = 64
@@ -30,8 +32,9 @@ class Scheduler:
     When pages run out, the youngest request gives its up and is recomputed later.
     """
 
-    def __init__(self, pool: PagePool, cost: PassCost) -> None:
+    def __init__(self, pool: PagePool, cost: PassCost, groups: Sequence[Group] = ()) -> None:
         self._pool = pool
+        self._groups = groups
         self._cost = cost
         self._turn = 0
         self._time_owed = 0.0  # by the last wide steps
@@ -71,6 +74,18 @@ class Scheduler:
         rows_for = dict.fromkeys(answering, MAX_DRAFT_ROWS) | slices
         return [(request, Budget(rows, pass_time)) for request, rows in rows_for.items()]
 
+    def provide(self, request: Request, segment: Segment) -> None:
+        """Completes a planned segment with where windows and recurrent states are."""
+        for group in self._groups:
+            assert request.prefixes
+            group.provide(request.prefixes, segment)
+
+    def advance(self, request: Request, segment: Segment) -> None:
+        """Follows a decoder that has taken its segment's output."""
+        for group in self._groups:
+            assert request.prefixes
+            group.advance(request.prefixes, segment)
+
     def remember(self, request: Request, ended: bool = False) -> None:
         """Offers what the request has cached to later ones. Its prompt is a whole text, and so is its ended answer."""
         decoder = request.decoder
@@ -89,6 +104,10 @@ class Scheduler:
         if sound and request.pages:
             self.remember(request, ended=True)
         self._pool.release(request.pages)
+        if request.prefixes:
+            for group in self._groups:
+                group.retire(request.prefixes, sound)
+            request.prefixes = None
 
     def _reserve_pages(self) -> None:
         for request in self.running:
@@ -122,16 +141,27 @@ class Scheduler:
     def _admit(self, request: Request) -> bool:
         decoder = request.decoder
         kind = _cache_kind(request)
+        prefixes = Prefixes(decoder, kind)
+        reusable = _reusable(request) if kind else []
+        overshoot = decoder.slots_needed(MAX_DRAFT_ROWS) - len(decoder.tokens)
+        if not all(group.admits(prefixes, overshoot, len(reusable) - 1) for group in self._groups):
+            return False
+        lengths: list[int] = []
         if kind:
             for reader in self._prefilling():
                 self.remember(reader)
-            decoder.cached = self._pool.reuse(kind, _reusable(request), request.pages)
+            lengths = self._pool.reusable(kind, reusable)
+            resumable = (slots for slots in lengths if all(own.can_resume(prefixes, slots) for own in self._groups))
+            decoder.cached = self._pool.reuse(kind, reusable[: next(resumable, 0) + 1], request.pages)
         # A spare page for each running request keeps a newcomer from being turned out again at once.
         if _pages_needed(request) - len(request.pages) + len(self.running) > self._pool.available:
             self._pool.release(request.pages)
             decoder.cached = 0
             return False
         self._pool.grow(request.pages, _pages_needed(request))
+        request.prefixes = prefixes
+        for group in self._groups:
+            group.admit(prefixes, overshoot, max(lengths, default=0) // PAGE * PAGE)
         if request.started_at is None:
             request.started_at = time.perf_counter()
             request.reused = decoder.cached
@@ -149,11 +179,15 @@ class Scheduler:
         for request, kept_back in claims:
             row_time = self._row_time(request.decoder.cached)
             had = slices.get(request, 0)
-            rows = min(request.decoder.prefill_left - had, math.floor((left - kept_back) / row_time + 0.5))
+            rows = min(self._max_slice(request) - had, math.floor((left - kept_back) / row_time + 0.5))
             if rows > 0:
                 slices[request] = had + rows
                 left -= rows * row_time
         return slices
+
+    def _max_slice(self, request: Request) -> int:
+        assert request.prefixes
+        return min([request.decoder.prefill_left, *(group.max_slice(request.prefixes) for group in self._groups)])
 
     def _whose_turn(self) -> dict[Request, int]:
         """The requests that answer in this pass, and their least rows. Wide steps take turns, and half the time."""

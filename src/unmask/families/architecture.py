@@ -182,6 +182,11 @@ class Architecture:
     def heads_of(self, spec: LayerSpec) -> Heads:
         return spec.heads or Heads(self.kv_heads, self.head_dim, self.rope)
 
+    @property
+    def ropes(self) -> tuple[Rope, ...]:
+        """The distinct ones, the usual one first."""
+        return tuple(dict.fromkeys([self.rope, *(spec.heads.rope for spec in self.specs if spec.heads)]))
+
     def layer_shapes(self, layer: int) -> Shapes:
         spec = self.specs[layer]
         shapes = self._unrouted_shapes(spec)
@@ -319,7 +324,7 @@ class Architecture:
         if experts.apart:
             norms = ("router_norm", "experts_norm", "after_experts_norm", "after_shared_norm")
             shapes |= {f"{name}.weight": (self.hidden,) for name in norms}  # the router's input is also / sqrt(hidden)
-            shapes["router.scales"] = (experts.count,)
+            shapes["router.expert_weights"] = (experts.count,)
         return shapes
 
     def _mlp_shapes(self, prefix: str, width: int) -> Shapes:

@@ -33,6 +33,9 @@ class Config:
         """What a family's own code assumes where its file is silent."""
         return replace(self, values=self.values | {k: v for k, v in defaults.items() if self.values.get(k) is None})
 
+    def overridden(self, **values: object) -> Self:
+        return replace(self, values=self.values | values)
+
     def get(self, key: str, default: Any = None) -> Any:
         """The value, with null counting as absent."""
         self.asked.add(key)

@@ -1,41 +1,63 @@
-"""DiffusionGemma: a mixture of experts that sees images and refines a canvas of random tokens, on transformers."""
+"""DiffusionGemma: Gemma 4's mixture of experts, which refines a canvas of random tokens.
 
-from unmask.families.architecture import Architecture, Diffusion, Experts, LayerSpec, Rope
-from unmask.families.layout import LONGEST_BLOCK, MAX_LAYERS, Layout
+The native backend runs its text. The torch backend has transformers run it, and so also sees images.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from unmask.families import gemma4
+from unmask.families.architecture import Diffusion
+from unmask.families.layout import LONGEST_BLOCK, Layout, Names, usual_layout
 from unmask.families.source import ModelFiles
+from unmask.families.text_model import end_tokens
 
 CLASS = "DiffusionGemmaForBlockDiffusion"
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")
 
+_ASSUMED = {
+    "sliding_window": 512,
+    "max_position_embeddings": 131072,
+    "final_logit_softcapping": 30.0,
+    "eos_token_id": 1,
+}
+_ALWAYS = {"attention_k_eq_v": True, "enable_moe_block": True, "tie_word_embeddings": True}
+_CONDITIONING = {"mlp_norm": "pre_norm", "gate": "gate_proj", "up": "up_proj", "down": "down_proj"}
+
+
+class _Names(Names):
+    """The encoder, which reads finished text, shares all of the decoder's weights but for one number a layer."""
+
+    def of(self, layer: int, tensor: str) -> str:
+        if tensor == "output.scale":
+            return f"model.encoder.language_model.layers.{layer}.layer_scalar"
+        return super().of(layer, tensor.removeprefix("canvas_"))
+
 
 def layout(source: ModelFiles) -> Layout:
-    text = source.config.section("text_config")
-    text.expect("use_bidirectional_attention", None, "vision")  # else finished text could not be cached
+    source.config.expect("tie_word_embeddings", True)
+    text = source.config.section("text_config").with_defaults(**_ASSUMED).overridden(**_ALWAYS)
+    text.expect("hidden_size_per_layer_input", 0)
+    text.expect("num_kv_shared_layers", 0)
     block = source.config.size("canvas_length", 256, most=LONGEST_BLOCK)
-    mlp = text.size("intermediate_size")
-    experts = Experts(
-        count=text.size("num_experts"),
-        chosen=text.size("top_k_experts", most=text.size("num_experts")),
-        mlp=text.size("moe_intermediate_size"),
-        groups=1,
-        chosen_groups=1,
-        scale=1,
-    )
-    architecture = Architecture(
-        vocabulary=text.size("vocab_size"),
-        hidden=text.size("hidden_size"),
-        specs=(LayerSpec(mlp, experts),) * text.size("num_hidden_layers", most=MAX_LAYERS),
-        heads=text.size("num_attention_heads"),
-        kv_heads=text.size("num_key_value_heads"),
-        head_dim=text.size("head_dim", 256),
-        eps=text.number("rms_norm_eps", 1e-6),
-        rope=Rope(()),
-        context=text.size("max_position_embeddings", 131072),
+    architecture = replace(
+        gemma4.architecture(text),
+        self_conditioning=text.size("intermediate_size"),
         diffusion=Diffusion("diffusion-gemma", "causal", None, block, defaults=_sampler(source)),
         transformers_class=source.config.architecture,
+        also_native=True,
         takes_images=True,
     )
-    return Layout(architecture, end_tokens=[text.get("eos_token_id", 1), *source.tokens.find("<turn|>")])
+    inputs = {f"conditioning.{ours}": f"self_conditioning.{theirs}" for ours, theirs in _CONDITIONING.items()}
+    names = _Names(**vars(gemma4.NAMES) | {"inputs": inputs}).under("model.decoder")
+    usual = usual_layout(text, architecture, names)
+    usual = replace(usual, end_tokens=[*end_tokens(text), *source.tokens.find("<turn|>")])
+
+    def fitted_to(held: Collection[str]) -> Layout:
+        """The rest of the encoder is for images, or is a copy."""
+        return replace(usual, unused=usual.unused | {name for name in held if name.startswith("model.encoder.")})
+
+    return replace(usual, fitted_to=fitted_to)
 
 
 def _sampler(source: ModelFiles) -> dict[str, float]:

@@ -1,16 +1,17 @@
 """What a family supplies, and the config keys and tensor names that most families share."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
-from unmask.families.architecture import Architecture, LayerSpec
+from unmask.families.architecture import Architecture, Experts, LayerSpec
 from unmask.families.config import Config
 from unmask.families.rope import read_rope
 
 MAX_LAYERS = 1024
 LONGEST_BLOCK = 1024
 _LARGEST_HEAD = 4096
+_MAX_EXPERTS = 1 << 16  # in all the layers together
 
 _LAYER_MODULES = {
     "attention_norm": "input_layernorm",
@@ -47,6 +48,7 @@ class Layout:
     draft_model: str | None = None  # a small model on the hub that drafts well for it
     borrowed_tokenizer: str | None = None  # a model on the hub, for a checkpoint that has none of its own
     pickled: bool = False  # whether its weights may have been published only as a pickle
+    thinks: bool = True  # False if its template's switch for thinking is only inherited from its parent
     offsets: Mapping[str, float] = field(default_factory=dict)  # to add to what is stored, by the backends' names
     # Where checkpoints of one config differ in their tensors' names: the layout of one that holds these.
     fitted_to: "Callable[[Collection[str]], Layout] | None" = None
@@ -61,9 +63,26 @@ class Names:
     norm: str = "model.norm"
     head: str = "lm_head"
     modules: Mapping[str, str] = field(default_factory=dict)  # of a layer, where they are not the usual ones
+    tensors: Mapping[str, str] = field(default_factory=dict)  # of a layer, where they are no module's weight or bias
+    inputs: Mapping[str, str] = field(default_factory=dict)  # further modules beside the embedding
+    experts: str = "mlp.experts"
+    stacked: bool = False  # whether a layer's experts are two tensors in all
+
+    def under(self, model: str) -> Self:
+        return replace(self, embedding=f"{model}.embed_tokens", layers=f"{model}.layers", norm=f"{model}.norm")
+
+    def of_input(self, tensor: str) -> str:
+        module, kind = tensor.rsplit(".", 1)
+        return f"{self.embedding.rpartition('.')[0]}.{self.inputs[module]}.{kind}"
 
     def of(self, layer: int, tensor: str) -> str:
+        if tensor in self.tensors:
+            return f"{self.layers}.{layer}.{self.tensors[tensor]}"
         module, kind = tensor.rsplit(".", 1)
+        if module.startswith("experts."):
+            _, number, part = module.split(".")
+            stack = "down_proj" if part == "down" else "gate_up_proj"
+            return f"{self.layers}.{layer}.{self.experts}.{stack if self.stacked else f'{number}.{part}_proj.{kind}'}"
         return f"{self.layers}.{layer}.{self.modules.get(module) or _LAYER_MODULES[module]}.{kind}"
 
 
@@ -97,6 +116,21 @@ def usual_architecture(
     )
 
 
+def layer_types(config: Config, usual: list[str], *implemented: str) -> list[str]:
+    kinds = config.checked("layer_types", usual, list[str], "a list of names")
+    if not set(kinds) <= set(implemented):
+        raise config.unsupported("layer_types")
+    if len(kinds) != len(usual):
+        raise config.wrong("layer_types", "as long as num_hidden_layers")
+    return kinds
+
+
+def softmax_experts(config: Config, layers: int) -> Experts:
+    count = config.size("num_experts", most=_MAX_EXPERTS // layers)
+    chosen = config.size("num_experts_per_tok", most=count)
+    return Experts(count, chosen, config.size("moe_intermediate_size"), scores="softmax")
+
+
 def usual_layout(config: Config, architecture: Architecture, names: Names = Names()) -> Layout:
     """Modules that `names` gives the same name are fused, in the order of `Architecture.layer_shapes()`."""
     table = (architecture.vocabulary, architecture.hidden)
@@ -106,6 +140,8 @@ def usual_layout(config: Config, architecture: Architecture, names: Names = Name
         "norm.weight": Location(f"{names.norm}.weight", (architecture.hidden,)),
         "head.weight": Location(f"{names.embedding}.weight" if config.get("tie_word_embeddings") else head, table),
     }
+    for tensor, shape in (architecture.table_shapes() | architecture.input_shapes()).items():
+        locations[tensor] = locations.get(tensor) or Location(names.of_input(tensor), shape)
     rows: dict[str, int] = {}
     for layer in range(architecture.layers):
         for tensor, shape in architecture.layer_shapes(layer).items():

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from unmask.families.architecture import Rope
+from unmask.families.architecture import QueryScaling, Rope
 from unmask.families.config import Config
 from unmask.storage import Floats
 
@@ -59,6 +59,13 @@ def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, in
         case _:
             raise rope.unsupported(kind_key)
     return Rope(tuple(frequencies.tolist()), scale), context
+
+
+def query_scaling(config: Config) -> QueryScaling | None:
+    rope = rope_section(config)
+    if not rope.get("llama_4_scaling_beta"):
+        return None
+    return QueryScaling(rope.number("llama_4_scaling_beta"), rope.size("original_max_position_embeddings"))
 
 
 def _stretch(frequencies: Floats, factor: float, ramp: ArrayLike) -> Floats:

@@ -7,12 +7,22 @@ import numpy as np
 
 from unmask import _core
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import Backend, LogitsRequest, SampledToken, Sampling, Segment, SegmentOutput
+from unmask.backends.interface import (
+    Backend,
+    Image,
+    LogitsRequest,
+    SampledToken,
+    Sampling,
+    Segment,
+    SegmentOutput,
+    bytes_per_page,
+)
+from unmask.backends.native.inputs import Inputs
 from unmask.backends.native.packed_model import packed_model
 from unmask.backends.native.packing import Head, matrix_of
 from unmask.backends.native.stack import Stack
 from unmask.backends.native.tuning import time_rows
-from unmask.errors import UnmaskError
+from unmask.errors import RequestError, UnmaskError
 from unmask.loading.checkpoint import Checkpoint
 from unmask.storage import Floats
 
@@ -48,38 +58,45 @@ class NativeBackend(Backend):
         self.machine = machine or _core.Machine(kernels, threads)
 
         packed = packed_model(checkpoint, self.machine, weights)
-        timed = time_rows(self.machine, packed, choose_prefetch=weights == "int8" and machine is None)
+        timed = time_rows(self.machine, packed)
         sweep = _INT4_SWEEP if weights == "int4" else 1
         attention, cache_bytes = (_FLOAT_COST[kernels], 2 / sweep) if quantised else (1, 1)
         self.cost = PassCost.of(architecture, _FREE_ROWS * sweep, attention, cache_bytes, timed)
         self.weight_bytes = sum(tensor.nbytes for tensor in packed.values())
-        self.embedding = checkpoint.table("embed.weight")
-        self.stack = Stack(self.machine, architecture, packed, page_count, half=quantised)
+        self._inputs = Inputs(checkpoint, packed, self.machine)
+        self.embedding = self._inputs.embedding
+        self.page_count = page_count
+        self.page_bytes = bytes_per_page(architecture, 2 if quantised else 4)
+        self.stack = Stack(self.machine, architecture, packed, self.cache_sizes, half=quantised)
         self._norm = packed["norm.weight"]
         gains = checkpoint.read("norm.weight")
         balance = np.divide(self._norm, gains, out=np.ones_like(gains), where=gains != 0)
         self.head = Head(matrix_of(packed, "head", architecture.hidden), balance)
         self._logits = np.empty((_LOGIT_ROWS, architecture.vocabulary), np.float32)
-        self.page_count = page_count
-        self.page_bytes = self.stack.cache[0].nbytes
 
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
-        x = self.embedding[[row.token for segment in segments for row in segment.rows]]
+        x, layer_embeddings = self._inputs(segments)
         hidden_layers = sorted({layer for segment in segments for layer in segment.hidden_layers})
         marks = [mark for segment in segments for mark in _marks(segment)]
-        states = self.stack.forward(((segment.pages, segment.rows) for segment in segments), x, hidden_layers, marks)
-        samples = self._read(segments, x)
+        states, record = self.stack.run(segments, x, hidden_layers, marks, layer_embeddings)
+        samples, expected = self._read(segments, x)
 
         outputs = []
         row = 0
         wanted = 0
+        node = 0
         for segment in segments:
             own = (
                 states[row : row + len(segment.rows), [hidden_layers.index(t) for t in segment.hidden_layers]]
                 if segment.hidden_layers
                 else None
             )
-            outputs.append(SegmentOutput(samples[wanted : wanted + len(segment.logits_requests)], own))
+            reads = slice(wanted, wanted + len(segment.logits_requests))
+            output = SegmentOutput(samples[reads], own, np.array(expected[reads]) if expected else None)
+            if record is not None and (nodes := len(segment.rows) - segment.causal_count):
+                output = output._replace(record=record[node : node + nodes])
+                node += nodes
+            outputs.append(output)
             row += len(segment.rows)
             wanted += len(segment.logits_requests)
         return outputs
@@ -88,18 +105,44 @@ class NativeBackend(Backend):
         """The logits of a few rows of the last layer's output. The next call overwrites them."""
         logits = self._logits[: len(x)]
         self.machine.multiply(self.head.matrix, x, logits, norm=self._norm, eps=self.architecture.eps)
+        if cap := self.architecture.logit_cap:
+            for row in logits:  # each alone, so that its bits cannot depend on its neighbours
+                row *= np.float32(1 / cap)
+                np.tanh(row, out=row)
+                row *= np.float32(cap)
         return logits
 
-    def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
-        self.stack.move(pages, slots, start)
+    def keep(
+        self, pages: Sequence[int], slots: Sequence[int], start: int, window_pages: Sequence[int] | None = None
+    ) -> None:
+        self.stack.move(pages, slots, start, window_pages)
 
-    def empty_pages(self, pages: Sequence[int]) -> None:
-        self.stack.empty_pages(pages)
+    def replay(self, record: object, nodes: Sequence[int], source: int, target: int) -> None:
+        assert isinstance(record, np.ndarray)
+        self.stack.replay(record[list(nodes)], source, target)
 
     def copy_page(self, source: int, target: int) -> None:
-        self.stack.copy_page(source, target)
+        self.stack.pages.copy(source, target)
 
-    def _read(self, segments: Sequence[Segment], x: Floats) -> list[SampledToken | None]:
+    def copy_window_page(self, source: int, target: int) -> None:
+        self.stack.window_pages.copy(source, target)
+
+    def empty_pages(self, pages: Sequence[int]) -> None:
+        self.stack.pages.empty(pages)
+
+    def empty_window_pages(self, pages: Sequence[int]) -> None:
+        self.stack.window_pages.empty(pages)
+
+    def empty_states(self, states: Sequence[int]) -> None:
+        self.stack.states.empty(states)
+
+    def place_images(self, tokens: Sequence[int], urls: Sequence[str]) -> tuple[list[int], list[Image]]:
+        if not self.architecture.takes_images:
+            return super().place_images(tokens, urls)
+        raise RequestError("The native backend cannot see images; send only text, or use --backend torch.", "messages")
+
+    def _read(self, segments: Sequence[Segment], x: Floats) -> tuple[list[SampledToken | None], list[Floats]]:
+        """Each read's sample, and its expected embedding if the model is conditioned on that."""
         logits_requests: list[tuple[Segment, LogitsRequest]] = []
         rows = []
         follows = []
@@ -120,6 +163,7 @@ class NativeBackend(Backend):
         tokens = np.empty(len(logits_requests), np.int32)
         stats = np.empty((len(logits_requests), 2), np.float32)
         samples: list[SampledToken | None] = []
+        expected: list[Floats] = []
         for first in range(0, len(logits_requests), _LOGIT_ROWS):
             piece = slice(first, first + _LOGIT_ROWS)
             logits = self.logits(x[rows[piece]])
@@ -131,7 +175,9 @@ class NativeBackend(Backend):
                 samples.append(
                     None if token == _SKIPPED else self.sample(own_logits, token, stats[index], *logits_requests[index])
                 )
-        return samples
+            if self.architecture.self_conditioning:  # sampling has left the logits tempered
+                expected += list(self._inputs.expected_embeddings(logits))
+        return samples, expected
 
     def sample(
         self, logits: Floats, token: int, stats: Floats, segment: Segment, wanted: LogitsRequest
@@ -148,10 +194,10 @@ class NativeBackend(Backend):
 
 
 def _marks(segment: Segment) -> list[int]:
-    adapted = _core.ADAPTED * segment.adapted
-    marks = [adapted + _core.NO_LOGITS] * len(segment.rows)
+    shared = _core.ADAPTED * segment.adapted + _core.DENOISING * segment.denoising
+    marks = [shared + _core.NO_LOGITS] * len(segment.rows)
     for wanted in segment.logits_requests:
-        marks[wanted.row] = adapted
+        marks[wanted.row] = shared
     return marks
 
 

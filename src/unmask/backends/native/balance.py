@@ -11,7 +11,7 @@ import numpy as np
 
 from unmask import _core
 from unmask.backends.interface import causal_rows, pages_for
-from unmask.backends.native.packing import Packer
+from unmask.backends.native.packing import MIXER_INPUTS, RATES, Packer, present
 from unmask.backends.native.stack import Stack
 from unmask.families.architecture import Architecture, LayerSpec
 from unmask.storage import Floats, Table
@@ -30,34 +30,37 @@ class Balancer:
         self._architecture = architecture
         common = -(-architecture.vocabulary // 4)  # low ids are the frequent tokens
         self._probe = np.random.default_rng(0).integers(0, common, _PROBE_TOKENS).tolist()
-        self.states = embedding[self._probe]  # the probe's, after the layers so far
+        self.states = embedding[self._probe] * np.float32(architecture.embedding_scale)  # after the layers so far
         self._mlp_gains = self._mlp_scales = np.ones(architecture.hidden, np.float32)
 
     def layer(self, spec: LayerSpec, tensors: dict[str, Floats]) -> None:
         """Rescales the next layer's tensors in place, but for its routed experts."""
         before = self._channel_sizes()
-        packed = dict(Packer(self._machine, "int8").layer("layers.0", tensors))
-        # The probe passes the routed experts by: they would all have to be in memory at once.
-        shape = dataclasses.replace(self._architecture, specs=(dataclasses.replace(spec, experts=None),), adapter=None)
-        pages = range(pages_for(_PROBE_TOKENS))
-        stack = Stack(self._machine, shape, packed, len(pages), half=True)
-        stack.forward([(pages, causal_rows(self._probe, 0))], self.states)
+        self._pass_probe(spec, tensors)
+        between = (before + self._channel_sizes()) / 2
 
-        def scales_before(norm: str, sizes: Floats, *names: str) -> Floats:
-            readers = [tensors[f"{name}.weight"] for name in names]
-            return _scales(sizes * np.abs(tensors[f"{norm}.weight"]), _column_sizes(*readers))
+        def fold_into(norm: str, sizes: Floats, *modules: str) -> Floats:
+            """Divides a norm by the scales that suit those of `modules` that read it."""
+            gains = tensors[f"{norm}.weight"]
+            readers = [tensors[f"{module}.weight"] for module in present(tensors, *modules)]
+            scales = _scales(sizes * np.abs(gains), _column_sizes(*readers) if readers else np.ones_like(gains))
+            tensors[f"{norm}.weight"] = gains / scales
+            return scales
 
-        scales = scales_before("attention_norm", before, "q", "k", "v")
-        tensors["attention_norm.weight"] /= scales
-        for name in ("q", "k", "v"):
-            tensors[f"{name}.weight"] *= scales
+        scales = fold_into("attention_norm", before, *MIXER_INPUTS)
+        for module in present(tensors, *MIXER_INPUTS, *RATES):
+            tensors[f"{module}.weight"] *= scales
 
         self._mlp_gains = tensors["mlp_norm.weight"]
-        self._mlp_scales = scales_before("mlp_norm", (before + self._channel_sizes()) / 2, "gate", "up")
-        tensors["mlp_norm.weight"] = self._mlp_gains / self._mlp_scales
-        if "router.weight" in tensors:
-            tensors["router.weight"] *= self._mlp_scales
-        self.mlp(tensors)
+        self._mlp_scales = fold_into("mlp_norm", between, "gate", "up")
+        if spec.mlp:
+            self.mlp(tensors)
+        if spec.experts and spec.experts.apart:
+            self._mlp_gains = tensors["experts_norm.weight"]
+            self._mlp_scales = fold_into("experts_norm", between)
+        else:
+            for module in present(tensors, "router", "mlp_gate"):
+                tensors[f"{module}.weight"] *= self._mlp_scales
 
     def mlp(self, tensors: dict[str, Floats]) -> None:
         """Rescales in place an MLP of the latest layer: its own, or one of its experts."""
@@ -75,6 +78,17 @@ class Balancer:
     def head_scales(self, gains: Floats, some_rows: Floats) -> Floats:
         """What to divide the final norm by, and to multiply the head by."""
         return _scales(self._channel_sizes() * np.abs(gains), _column_sizes(some_rows))
+
+    def _pass_probe(self, spec: LayerSpec, tensors: dict[str, Floats]) -> None:
+        """It passes by whatever is not in memory: routed experts, another layer's keys, a table of embeddings."""
+        if spec.kv_from is not None:
+            return
+        packed = dict(Packer(self._machine, "int8").layer("layers.0", tensors))
+        specs = (dataclasses.replace(spec, experts=None),)
+        shape = dataclasses.replace(self._architecture, specs=specs, adapter=None, layer_embedding=0)
+        pages = range(pages_for(_PROBE_TOKENS))
+        stack = Stack(self._machine, shape, packed, len(pages), half=True)
+        stack.forward([(pages, causal_rows(self._probe, 0))], self.states)
 
     def _channel_sizes(self) -> Floats:
         x = self.states[1:]  # the first token is an attention sink, and unlike the rest

@@ -6,6 +6,7 @@ import numpy as np
 
 from unmask import _core
 from unmask.backends.native.balance import Balancer
+from unmask.backends.native.inputs import input_weight_count, pack_inputs
 from unmask.backends.native.packed_cache import cached
 from unmask.backends.native.packing import Packed, Packer
 from unmask.families.architecture import Architecture
@@ -49,8 +50,8 @@ def pack_layer(
 
 
 def _part_bytes(architecture: Architecture, weights: str) -> list[int]:
-    """Each layer's, then the head's."""
-    head = architecture.vocabulary * architecture.hidden
+    """Each layer's, then that of the head and the inputs."""
+    head = architecture.vocabulary * architecture.hidden + input_weight_count(architecture)
     layers = [architecture.layer_weight_count(spec) for spec in architecture.specs]
     if weights == "float32":
         return [4 * count for count in (*layers, head)]
@@ -65,6 +66,7 @@ def _pack(checkpoint: Checkpoint, machine: _core.Machine, weights: str, parts: r
         balancer.states[:] = earlier[f"probe.{parts.start}"]
     for index in parts:
         if index == shape.layers:
+            yield from pack_inputs(checkpoint, packer.finer())
             yield from _pack_head(checkpoint, packer, balancer)
             return
         yield from pack_layer(shape, index, checkpoint.read, packer, balancer)

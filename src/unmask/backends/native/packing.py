@@ -13,6 +13,9 @@ from unmask.storage import Floats, Tensors
 Packed = Mapping[str, NDArray[Any]]
 _Join = Callable[[Sequence[Floats]], Floats]
 
+MIXER_INPUTS = ("q", "k", "v", "mixed", "out_gate")  # those that a layer has are one product, in this order
+RATES = ("strength", "decay")
+
 
 class Head(NamedTuple):
     matrix: _core.Matrix
@@ -50,15 +53,18 @@ class Packer:
         """Fuses and packs the tensors of `Architecture.layer_shapes()`, but for the routed experts."""
         for name, tensor in tensors.items():
             module = name.removesuffix(".weight")
-            if module == "router":  # a rounding error here would choose another expert
+            if module in ("router", "mlp_gate"):  # a rounding error here would choose another expert
                 yield from Packer(self._machine, "float32").matrix(f"{layer}.{module}", tensor)
-            elif module.startswith("adapter"):
+            elif module in ("adapter_in", "adapter_out", "embedding_gate", "embedding_out"):
                 yield from self.finer().matrix(f"{layer}.{module}", tensor)
-            elif tensor.ndim == 1 and not name.endswith(".bias"):
+            elif module == "convolution" or (tensor.ndim == 1 and not name.endswith(".bias")):
                 yield f"{layer}.{name}", tensor
-        yield from self._fused(f"{layer}.qkv", tensors, ["q", "k", "v"], np.concatenate)
+        yield from self._fused(f"{layer}.qkv", tensors, present(tensors, *MIXER_INPUTS), np.concatenate)
+        if rates := present(tensors, *RATES):  # an error in a decay lasts for the rest of the text
+            yield from self.finer()._fused(f"{layer}.rates", tensors, rates, np.concatenate)
         yield from self._fused(f"{layer}.out", tensors, ["out"])
-        yield from self.mlp(layer, tensors)
+        if present(tensors, "gate"):
+            yield from self.mlp(layer, tensors)
 
     def mlp(self, owner: str, tensors: Mapping[str, Floats]) -> Tensors:
         yield from self._fused(f"{owner}.gate_up", tensors, ["gate", "up"], interleave)
@@ -69,6 +75,10 @@ class Packer:
     ) -> Tensors:
         bias = join([tensors[f"{part}.bias"] for part in parts]) if f"{parts[0]}.bias" in tensors else None
         return self.matrix(name, join([tensors[f"{part}.weight"] for part in parts]), bias)
+
+
+def present(tensors: Mapping[str, Floats], *modules: str) -> list[str]:
+    return [module for module in modules if f"{module}.weight" in tensors]
 
 
 def interleave(gate_and_up: Sequence[Floats]) -> Floats:

@@ -1,7 +1,8 @@
 """Attention over the paged cache, for all the segments of a pass."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unmask.backends.interface import PAGE, Segment
+from unmask.families.architecture import Architecture
 
 
 def places(pages: Sequence[int], slots: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int64]:
@@ -37,18 +39,20 @@ class PagedAttention:
     def __init__(
         self,
         segments: Sequence[Segment],
-        cache: Tensor | Sequence[Tensor],
+        cache: Tensor | Sequence[Tensor] | Mapping[int, Tensor],
         device: torch.device,
         earliest: Sequence[Sequence[int]] | None = None,
     ) -> None:
-        """`cache[layer]` is [keys or values, place, head, element]. `earliest` hides each row's older slots."""
+        """`cache[layer]` is [keys or values, place, head, element]. `earliest` hides each row's older positions."""
         self._cache = cache
         alike: dict[tuple[int, int], list[_Member]] = defaultdict(list)
         first = 0
         for index, segment in enumerate(segments):
             limits = np.array([(0, row.kv_len, row.tree_mask) for row in segment.rows], np.int64)
             if earliest:
-                limits[:, 0] = np.maximum(earliest[index], 0)
+                limits[:] = [
+                    _from(first, *own) for first, (_, *own) in zip(earliest[index], limits.tolist(), strict=True)
+                ]
             slots = range(limits[:, 0].min(), max(row.kv_len + row.tree_mask.bit_length() for row in segment.rows))
             alike[len(limits).bit_length(), len(slots).bit_length()].append(
                 _Member(first, segment.pages, limits, slots)
@@ -58,16 +62,46 @@ class PagedAttention:
         written = [places(segment.pages, [row.slot for row in segment.rows]) for segment in segments]
         self._written = torch.from_numpy(np.concatenate(written)).to(device)
 
-    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None = None) -> Tensor:
+    def __call__(
+        self, layer: int, queries: Tensor, keys: Tensor | None, values: Tensor | None, scale: float | None = None
+    ) -> Tensor:
         cached_keys, cached_values = self._cache[layer]
-        cached_keys[self._written] = keys
-        cached_values[self._written] = values
+        if keys is not None and values is not None:
+            cached_keys[self._written] = keys
+            cached_values[self._written] = values
         out = torch.empty_like(queries)
         for rows, slots, visible in self._groups:
             q, k, v = (part.transpose(1, 2) for part in (queries[rows], cached_keys[slots], cached_values[slots]))
             attended = functional.scaled_dot_product_attention(q, k, v, visible[:, None], scale=scale, enable_gqa=True)
             out[rows] = attended.transpose(1, 2)
         return out
+
+
+class LayeredAttention:
+    """Gives each of an architecture's layers its own window and pages."""
+
+    def __init__(
+        self, shape: Architecture, segments: Sequence[Segment], caches: Mapping[int, Tensor], device: torch.device
+    ) -> None:
+        self._shape = shape
+        self._by_window: dict[int | None, PagedAttention] = {None: PagedAttention(segments, caches, device)}
+        for window in {spec.window for spec in shape.specs if spec.window}:
+            earliest = [[end - window for end in segment.window_ends()] for segment in segments]
+            self._by_window[window] = PagedAttention(in_window_pages(segments), caches, device, earliest)
+
+    def __call__(self, layer: int, queries: Tensor, keys: Tensor | None, values: Tensor | None) -> Tensor:
+        return self._by_window[self._shape.specs[layer].window](layer, queries, keys, values, self._shape.score_scale)
+
+
+def in_window_pages(segments: Sequence[Segment]) -> list[Segment]:
+    return [replace(segment, pages=segment.window_pages or segment.pages) for segment in segments]
+
+
+def _from(position: int, kv_len: int, tree_mask: int) -> tuple[int, int, int]:
+    """The limits of a row that sees nothing before a position. A tree's rows lie in later slots than theirs."""
+    for _ in range(kv_len, position):
+        tree_mask &= tree_mask - 1
+    return min(max(position, 0), kv_len), kv_len, tree_mask
 
 
 def _padded(members: Sequence[_Member]) -> list[NDArray[np.generic]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from unmask.backends.cost import PassCost
-from unmask.backends.interface import PAGE, Backend, SampledToken, Segment, SegmentOutput
+from unmask.backends.interface import PAGE, Backend, SampledToken, Segment, SegmentOutput, bytes_per_page
 from unmask.backends.torch import PageCount
 from unmask.backends.torch.attention import copy_page, places
 from unmask.backends.torch.sampling import Reads, pick_from, read_logits
@@ -43,36 +44,59 @@ class DeviceBackend(Backend):
             on_cuda = self.device.type == "cuda"
             torch.cuda.empty_cache()  # what loading, or an earlier model, left behind is free too
             self.page_count = page_count(torch.cuda.mem_get_info(self.device)[0] if on_cuda else None)
-            self._caches = [self.new_cache(*size) for size in self._cache_sizes()]
-        self.page_bytes = PAGE * shape.cached_per_token * self.dtype.itemsize
+            self._open_caches()
+        self.page_bytes = bytes_per_page(shape, self.dtype.itemsize)
 
     @abstractmethod
     def _load(self, checkpoint: Checkpoint) -> int:
         """Puts the weights on the device, and returns their size in bytes."""
 
-    @abstractmethod
-    def _cache_sizes(self) -> list[tuple[int, int, int]]:
-        """The layers, heads and head size of each run of like layers."""
+    def _open_caches(self) -> None:
+        """Like layers share a tensor, so that a page is copied in few steps."""
+        shape = self.architecture
+        alike = defaultdict[tuple[bool, int, int], list[int]](list)
+        for index, spec in enumerate(shape.specs):
+            if spec.stores_kv and not shape.torch_only:
+                heads = shape.heads_of(spec)
+                alike[bool(spec.window), heads.kv_heads, heads.head_dim].append(index)
+        self._caches: list[Tensor] = []
+        self._window_caches: list[Tensor] = []
+        own: dict[int, Tensor] = {}
+        for (windowed, *size), indexes in alike.items():
+            cache = self.new_cache(len(indexes), *size, pages=self.cache_sizes.window_pages if windowed else None)
+            (self._window_caches if windowed else self._caches).append(cache)
+            own.update(zip(indexes, cache, strict=True))
+        borrowed = {index: own[spec.kv_from] for index, spec in enumerate(shape.specs) if spec.kv_from is not None}
+        self._layer_caches = own | borrowed
 
     @abstractmethod
     def logits(self, x: Tensor) -> Tensor:
         """Of some rows of the network's output, in float32."""
 
-    def new_cache(self, layers: int, heads: int, head_dim: int) -> Tensor:
+    def new_cache(self, layers: int, heads: int, head_dim: int, *, pages: int | None = None) -> Tensor:
         """Zeros, since attention that reads whole pages multiplies even the slots that it hides."""
-        size = (layers, 2, self.page_count * PAGE, heads, head_dim)
-        if self.device.type == "cpu":  # where NumPy's take no memory until they are written
-            return torch.from_numpy(np.zeros(size, f"i{self.dtype.itemsize}")).view(self.dtype)
-        return torch.zeros(size, dtype=self.dtype, device=self.device)
+        return self._zeros((layers, 2, (pages or self.page_count) * PAGE, heads, head_dim), self.dtype)
 
-    def keep(self, pages: Sequence[int], slots: Sequence[int], start: int) -> None:
-        moves = np.stack([places(pages, slots), places(pages, range(start, start + len(slots)))])
-        sources, targets = sent(moves, self.device)
-        for cache in self._caches:
-            cache[:, :, targets] = cache[:, :, sources]
+    def _zeros(self, size: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        if self.device.type == "cpu":  # where NumPy's take no memory until they are written
+            return torch.from_numpy(np.zeros(size, f"i{dtype.itemsize}")).view(dtype)
+        return torch.zeros(size, dtype=dtype, device=self.device)
+
+    def keep(
+        self, pages: Sequence[int], slots: Sequence[int], start: int, window_pages: Sequence[int] | None = None
+    ) -> None:
+        for table, caches in ((pages, self._caches), (window_pages or pages, self._window_caches)):
+            for cache in caches:
+                moves = np.stack([places(table, slots), places(table, range(start, start + len(slots)))])
+                sources, targets = sent(moves, self.device)
+                cache[:, :, targets] = cache[:, :, sources]
 
     def copy_page(self, source: int, target: int) -> None:
         for cache in self._caches:
+            copy_page(cache, source, target)
+
+    def copy_window_page(self, source: int, target: int) -> None:
+        for cache in self._window_caches:
             copy_page(cache, source, target)
 
     def _read(self, segments: Sequence[Segment], x: Tensor) -> list[list[SampledToken | None]]:

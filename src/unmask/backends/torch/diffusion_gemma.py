@@ -13,7 +13,7 @@ import transformers
 from torch import Tensor
 
 from unmask.backends.interface import Image, Segment, SegmentOutput
-from unmask.backends.torch.attention import PagedAttention
+from unmask.backends.torch.attention import PagedAttention, in_window_pages
 from unmask.backends.torch.device import LOGIT_ROWS, DeviceBackend, picks_of
 from unmask.backends.torch.pictures import decode_images
 from unmask.backends.torch.pretrained import load_pretrained, size_in_bytes
@@ -79,10 +79,6 @@ class GemmaBackend(DeviceBackend):
             layer.self_attn.config._attn_implementation = "unmask"
         return size_in_bytes(self._model)
 
-    def _cache_sizes(self) -> list[tuple[int, int, int]]:
-        attentions = [layer.self_attn for layer in self._decoder.layers]
-        return [(1, each.k_proj.out_features // each.head_dim, each.head_dim) for each in attentions]
-
     def _encode(self, segments: Sequence[Segment]) -> None:
         x = self._embed(segments)
         window = self._text.sliding_window
@@ -147,12 +143,13 @@ class GemmaBackend(DeviceBackend):
     def _run_layers(self, stack: Any, segments: Sequence[Segment], x: Tensor, earliest: list[list[int]]) -> Tensor:
         """`earliest` is the first slot that each row sees in a layer with a sliding window."""
         x = x[None]
-        caches = [cache[0] for cache in self._caches]
         positions = torch.tensor([[row.position for segment in segments for row in segment.rows]], device=self.device)
         kinds = {
             kind: {
                 "position_embeddings": stack.rotary_emb(x, positions, kind),
-                "paged": PagedAttention(segments, caches, self.device, earliest if "sliding" in kind else None),
+                "paged": PagedAttention(in_window_pages(segments), self._layer_caches, self.device, earliest)
+                if "sliding" in kind
+                else PagedAttention(segments, self._layer_caches, self.device),
             }
             for kind in set(self._text.layer_types)
         }

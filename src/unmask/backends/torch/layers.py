@@ -1,34 +1,37 @@
 """A transformer layer as plain functions of named tensors. Callers supply the attention."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unmask.families.architecture import Architecture, Experts, Rope
+from unmask.backends.torch.products import Activation, Weights, by_expert, gated, linear, linears
+from unmask.families.architecture import Architecture, Experts, LayerSpec, Rope
 
-Weights = Mapping[str, Tensor]
+__all__ = ["Weights", "linear"]
+
 Turn = tuple[Tensor, Tensor]  # cosines and sines, [rows, 1, pairs]
-Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, queries, keys, values: each [rows, heads, head_dim]
+# Layer, queries, keys, values: each [rows, heads, head_dim]. A layer that reads another's gives no keys and values.
+Attend = Callable[..., Tensor]
+# Layer, and each row's channels, strengths and decays. Gives what it recalls: [rows, value heads, value_dim].
+Recur = Callable[[int, Tensor], Tensor]
+
+_ACTIVATIONS: dict[str, Activation] = {"silu": functional.silu, "gelu": partial(functional.gelu, approximate="tanh")}
 
 
 class Traits(NamedTuple):
-    """A factor for each row, where the architecture has a use for one."""
+    """What a layer needs of a pass beside attention, where the architecture has a use for it."""
 
-    query_scale: Tensor | None = None
+    query_scale: Tensor | None = None  # for each row
     adapter_scale: Tensor | None = None
+    layer_embedding: Tensor | None = None  # this layer's share of `layer_embeddings`
+    recur: Recur | None = None
 
 
 _PLAIN = Traits()
-
-
-def linear(weights: Weights, name: str, x: Tensor) -> Tensor:
-    y = functional.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
-    if (inward := weights.get(f"{name}.inward")) is None:
-        return y
-    return torch.addmm(y, x @ inward.T, weights[f"{name}.outward"].T)  # a low-rank change that is being trained
 
 
 def unit_rows(x: Tensor, eps: float) -> Tensor:
@@ -40,32 +43,61 @@ def norm(weights: Weights, name: str, x: Tensor, eps: float) -> Tensor:
     return unit_rows(x, eps) * weights[f"{name}.weight"]
 
 
-def mlp(weights: Weights, layer: str, x: Tensor, eps: float, experts: Experts | None = None) -> Tensor:
-    x = norm(weights, f"{layer}.mlp_norm", x, eps)
-    shared = _swiglu(weights, layer, x)
-    return shared + _routed(weights, layer, x, experts) if experts else shared
+def embed(weights: Weights, tokens: Tensor, shape: Architecture) -> Tensor:
+    x = weights["embed.weight"][tokens]
+    return x if shape.embedding_scale == 1 else x * shape.embedding_scale
 
 
-def _swiglu(weights: Weights, name: str, x: Tensor) -> Tensor:
-    inner = functional.silu(linear(weights, f"{name}.gate", x)) * linear(weights, f"{name}.up", x)
-    return linear(weights, f"{name}.down", inner)
+def layer_embeddings(weights: Weights, tokens: Tensor, x: Tensor, shape: Architecture) -> Tensor:
+    """[rows, layers, width], from the tokens and what `embed` made of them."""
+    size = (shape.layers, shape.layer_embedding)
+    projected = linear(weights, "layer_projection", x).unflatten(-1, size) * shape.hidden**-0.5
+    looked_up = weights["layer_embed.weight"][tokens].unflatten(-1, size) * shape.layer_embedding**0.5
+    return (norm(weights, "layer_projection_norm", projected, shape.eps) + looked_up) * 0.5**0.5
 
 
-def _routed(weights: Weights, layer: str, x: Tensor, experts: Experts) -> Tensor:
-    scores = linear(weights, f"{layer}.router", x.float()).sigmoid()
-    by_group = (scores + weights[f"{layer}.router.preference"]).unflatten(1, (experts.groups, -1))
-    worst = by_group.topk(2).values.sum(2).topk(experts.groups - experts.chosen_groups, largest=False).indices
-    eligible = by_group.scatter(1, worst[..., None].expand(-1, -1, by_group.shape[2]), -torch.inf)
-    chosen = eligible.flatten(1).topk(experts.chosen).indices
+def mlp(weights: Weights, layer: str, x: Tensor, eps: float, activation: Activation = functional.silu) -> Tensor:
+    return gated(weights, layer, norm(weights, f"{layer}.mlp_norm", x, eps), activation)
+
+
+def _feed_forward(weights: Weights, layer: str, x: Tensor, shape: Architecture, spec: LayerSpec) -> Tensor:
+    activation = _ACTIVATIONS[shape.activation]
+    if not (experts := spec.experts):
+        return mlp(weights, layer, x, shape.eps, activation)
+
+    def normed(name: str, own: Tensor = x) -> Tensor:
+        return norm(weights, f"{layer}.{name}", own, shape.eps)
+
+    inputs = normed("mlp_norm")
+    if experts.apart:
+        routing = normed("router_norm") * shape.hidden**-0.5
+        routed = _routed(weights, layer, routing, normed("experts_norm"), experts, activation)
+        shared = gated(weights, layer, inputs, activation)
+        return normed("after_shared_norm", shared) + normed("after_experts_norm", routed)
+    routed = _routed(weights, layer, inputs, inputs, experts, activation)
+    if not spec.mlp:
+        return routed
+    shared = gated(weights, layer, inputs, activation)
+    return routed + (shared * linear(weights, f"{layer}.mlp_gate", inputs).sigmoid() if experts.gates_mlp else shared)
+
+
+def _routed(
+    weights: Weights, layer: str, routing: Tensor, x: Tensor, experts: Experts, activation: Activation
+) -> Tensor:
+    outputs = linear(weights, f"{layer}.router", routing.float())
+    if experts.scores == "softmax":
+        scores = merits = outputs.softmax(1)
+    else:
+        scores = outputs.sigmoid()
+        by_group = (scores + weights[f"{layer}.router.preference"]).unflatten(1, (experts.groups, -1))
+        worst = by_group.topk(2).values.sum(2).topk(experts.groups - experts.chosen_groups, largest=False).indices
+        merits = by_group.scatter(1, worst[..., None].expand(-1, -1, by_group.shape[2]), -torch.inf).flatten(1)
+    chosen = merits.topk(experts.chosen).indices
     shares = scores.gather(1, chosen)
-    shares = experts.scale * shares / (shares.sum(1, keepdim=True) + 1e-20)
-
-    # Each expert runs once, on all the rows that chose it.
-    order = chosen.flatten().argsort()
-    batches = x[order // experts.chosen].split(chosen.flatten().bincount().tolist())
-    outputs = [_swiglu(weights, f"{layer}.experts.{index}", rows) for index, rows in enumerate(batches) if len(rows)]
-    by_row = torch.cat(outputs)[order.argsort()].unflatten(0, chosen.shape)
-    return (by_row * shares[..., None]).sum(1).to(x.dtype)
+    shares = experts.scale * shares / (shares.sum(1, keepdim=True) + 1e-20 if experts.normalised else 1)
+    if experts.apart:
+        shares = shares * weights[f"{layer}.router.expert_weights"][chosen]
+    return (by_expert(weights, f"{layer}.experts", x, chosen, activation) * shares[..., None]).sum(1).to(x.dtype)
 
 
 def turn_at(rope: Rope, positions: Tensor) -> Turn:
@@ -75,15 +107,18 @@ def turn_at(rope: Rope, positions: Tensor) -> Turn:
 
 def finish_heads(weights: Weights, name: str, x: Tensor, shape: Architecture, turn: Turn | None) -> Tensor:
     """Splits projected queries or keys into heads, and applies their norm and the rotary embedding."""
-    x = x.unflatten(-1, (-1, shape.head_dim))
+    return _finished(weights, name, x.unflatten(-1, (-1, shape.head_dim)), shape.eps, turn)
+
+
+def _finished(weights: Weights, name: str, heads: Tensor, eps: float, turn: Turn | None) -> Tensor:
     if f"{name}_norm.weight" in weights:
-        x = norm(weights, f"{name}_norm", x, shape.eps)
+        heads = norm(weights, f"{name}_norm", heads, eps)
     if turn is None:
-        return x
+        return heads
     cos, sin = turn
     pairs = cos.shape[-1]
-    a, b, rest = x.split([pairs, pairs, shape.head_dim - 2 * pairs], dim=-1)
-    return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1).to(x.dtype)
+    a, b, rest = heads.split([pairs, pairs, heads.shape[-1] - 2 * pairs], dim=-1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=-1).to(heads.dtype)
 
 
 def keys_and_values(
@@ -105,20 +140,59 @@ def row_traits(shape: Architecture, positions: Tensor, adapted: Tensor | None) -
 def run_layer(
     weights: Weights, index: int, x: Tensor, shape: Architecture, turn: Turn, attend: Attend, traits: Traits = _PLAIN
 ) -> Tensor:
+    """`turn` is that of the layer's own rope. `attend` applies its window, and the architecture's `score_scale`."""
     layer = f"layers.{index}"
     spec = shape.specs[index]
-    own_turn = turn if spec.rotary else None
+
+    def after(name: str, branch: Tensor) -> Tensor:
+        return norm(weights, f"{layer}.after_{name}_norm", branch, shape.eps) if spec.post_norms else branch
+
     normed = norm(weights, f"{layer}.attention_norm", x, shape.eps)
-    queries = finish_heads(weights, f"{layer}.q", linear(weights, f"{layer}.q", normed), shape, own_turn)
+    if spec.recurrence:
+        mixed = _recall(weights, index, normed, shape, traits)
+    else:
+        mixed = _attend(weights, index, normed, shape, turn if spec.rotary else None, attend, traits)
+    x = x + after("attention", linear(weights, f"{layer}.out", mixed))
+    if traits.adapter_scale is not None:
+        narrow = linear(weights, f"{layer}.adapter_in", mixed) * traits.adapter_scale.to(x.dtype)
+        x = x + linear(weights, f"{layer}.adapter_out", narrow)
+    x = x + after("mlp", _feed_forward(weights, layer, x, shape, spec))
+    if traits.layer_embedding is not None:
+        gates = _ACTIVATIONS[shape.activation](linear(weights, f"{layer}.embedding_gate", x))
+        branch = linear(weights, f"{layer}.embedding_out", gates * traits.layer_embedding)
+        x = x + norm(weights, f"{layer}.after_embedding_norm", branch, shape.eps)
+    return x * weights[f"{layer}.output.scale"] if spec.scaled else x
+
+
+def _attend(
+    weights: Weights, index: int, x: Tensor, shape: Architecture, turn: Turn | None, attend: Attend, traits: Traits
+) -> Tensor:
+    layer = f"layers.{index}"
+    spec = shape.specs[index]
+    head_dim = spec.heads.head_dim if spec.heads else shape.head_dim
+    parts = [part for part in ("q", "k", "v") if f"{layer}.{part}.weight" in weights]
+    queries, *others = linears(weights, layer, parts, x)
+    queries, gates = queries.unflatten(-1, (shape.heads, -1)).tensor_split([head_dim], dim=-1)
+    queries = _finished(weights, f"{layer}.q", queries, shape.eps, turn)
     if traits.query_scale is not None:
         queries = queries * traits.query_scale.to(x.dtype)
-    attended = attend(index, queries, *keys_and_values(weights, layer, normed, shape, own_turn)).flatten(-2)
-    x = x + linear(weights, f"{layer}.out", attended)
-    if traits.adapter_scale is not None:
-        narrow = linear(weights, f"{layer}.adapter_in", attended) * traits.adapter_scale.to(x.dtype)
-        x = x + linear(weights, f"{layer}.adapter_out", narrow)
-    return x + mlp(weights, layer, x, shape.eps, spec.experts)
+    if others:
+        keys = _finished(weights, f"{layer}.k", others[0].unflatten(-1, (-1, head_dim)), shape.eps, turn)
+        values = others[-1].unflatten(-1, (-1, head_dim))
+        attended = attend(index, queries, keys, unit_rows(values, shape.eps) if spec.value_norm else values)
+    else:
+        attended = attend(index, queries, None, None)
+    return (attended * gates.sigmoid() if spec.gated else attended).flatten(-2)
 
 
-def logits(weights: Weights, x: Tensor, eps: float) -> Tensor:
-    return linear(weights, "head", norm(weights, "norm", x, eps)).float()
+def _recall(weights: Weights, index: int, x: Tensor, shape: Architecture, traits: Traits) -> Tensor:
+    assert traits.recur
+    layer = f"layers.{index}"
+    *inputs, gates = linears(weights, layer, ("mixed", "strength", "decay", "out_gate"), x)
+    recalled = traits.recur(index, torch.cat(inputs, dim=-1)).to(x.dtype)
+    return norm(weights, f"{layer}.recalled_norm", recalled, shape.eps).flatten(-2) * functional.silu(gates)
+
+
+def logits(weights: Weights, x: Tensor, eps: float, cap: float | None = None) -> Tensor:
+    raw = linear(weights, "head", norm(weights, "norm", x, eps)).float()
+    return cap * torch.tanh(raw / cap) if cap else raw

@@ -80,8 +80,7 @@ class VerifiedDecoder(PlainDecoder):
         answered = zip(segment.logits_requests, output.samples, strict=True)
         samples = {asked.row: sample for asked, sample in answered if sample}
         kept = [*range(min(samples)), *samples]
-        if kept[-1] >= len(kept):
-            self._backend.keep(segment.pages, [self.cached + row for row in kept], self.cached)
+        self._backend.accept(segment, output, kept)
         self._state.update([sample.token for sample in samples.values()])
         for sample in samples.values():
             self.settle(sample)

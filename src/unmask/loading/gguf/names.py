@@ -50,7 +50,7 @@ _IRREGULAR = {
     "decay.shift": "ssm_dt.bias",
     "decay.log_rate": "ssm_a",
     "router_norm.weight": "ffn_gate_inp.scale",
-    "router.scales": "ffn_down_exps.scale",
+    "router.expert_weights": "ffn_down_exps.scale",
     "output.scale": "layer_output_scale.weight",
 }
 # Modules that a file may hold as one, row after row.
