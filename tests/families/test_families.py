@@ -264,8 +264,8 @@ def test_an_adapter_of_another_kind_is_refused(changes, complaint, tmp_path):
     ("changes", "complaint"),
     [
         ({"num_target_layers": 36}, "made for another model: its num_target_layers is 36"),
-        ({"architectures": ["DFlash2DraftModel"]}, "DFlash2DraftModel"),
-        ({"layer_types": ["sliding_attention"] * 2}, "layer_types"),
+        ({"architectures": ["Eagle3DraftModel"]}, "Eagle3DraftModel"),
+        ({"layer_types": ["linear_attention"] * 2}, "layer_types"),
         ({"dflash_config": {"mask_token_id": 319, "causal_head": True}}, "causal_head"),
         ({"dflash_config": {"mask_token_id": 319, "target_layer_ids": [0, 4]}}, "target_layer_ids"),
         ({"dflash_config": {"mask_token_id": 319, "target_layer_ids": [0]}}, "fc.weight has the shape"),

@@ -1,21 +1,22 @@
-"""For denoisers that predict each slot by itself, knowing nothing of the context's matches."""
+"""For drafters that know nothing of the context's matches."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
 from unmask.backends.interface import Guess
 from unmask.storage import Floats
 
-_CANDIDATES = 8  # for each slot
+CANDIDATES = 8  # for each row
+
+Ranking = list[dict[int, float]]  # each row's likeliest tokens, with their probabilities
 
 
-def refined(logits: Floats, guesses: Sequence[Sequence[Guess]]) -> tuple[Floats, list[dict[int, float]]]:
-    """`Denoiser.refine` for a slot that is a row of logits. Paths need no memory."""
-    best = np.argpartition(logits, -min(_CANDIDATES, len(logits)))[-_CANDIDATES:]
-    odds = np.exp(logits - logits.max())
-    probabilities = dict(zip(best.tolist(), (odds[best] / odds.sum()).tolist(), strict=True))
-    return np.empty((len(guesses), 0), np.float32), blended(probabilities, guesses)
+def ranking_of(tokens: NDArray[Any], probabilities: Floats) -> Ranking:
+    """A row whose logits were not finite names no token."""
+    rows = zip(tokens.tolist(), probabilities.tolist(), strict=True)
+    return [{int(token): share for token, share in zip(*row, strict=True) if share > 0} for row in rows]
 
 
 def blended(probabilities: Mapping[int, float], guesses: Sequence[Sequence[Guess]]) -> list[dict[int, float]]:

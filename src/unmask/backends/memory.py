@@ -34,7 +34,7 @@ class Footprint:
         per_token = bytes_per_page(architecture, element) // PAGE
         if dflash:
             body = replace(dflash.architecture, vocabulary=0)  # it borrows the model's embedding and head
-            fuse = len(dflash.hidden_layers) * body.hidden**2
+            fuse = dflash.finer_weight_count
             cached = body.cached_per_token + body.windowed_per_token  # its windows keep every page
             if native:  # which keeps a second copy of the keys' and values' weights, and neither that nor fuse in int4
                 finer = fuse + cached * body.hidden

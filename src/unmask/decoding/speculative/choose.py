@@ -1,22 +1,28 @@
 """Which drafter a model gets, from the user's options and what can be found."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from unmask import system
 from unmask.backends.choose import WeightType, admit, open_denoiser, open_draft_backend
 from unmask.backends.interface import PAGE, Backend, LogitsRequest, Segment, causal_rows, pages_for
+from unmask.backends.multi_token import open_head
 from unmask.backends.pages import PagePool
 from unmask.decoding.speculative.denoiser import DenoiserDrafter
 from unmask.decoding.speculative.draft_model.drafter import ModelDrafter
 from unmask.decoding.speculative.draft_model.sequence import SPARE_SLOTS, DraftModel
 from unmask.decoding.speculative.drafter import Drafter
+from unmask.decoding.speculative.multi_token import MultiTokenDrafter
 from unmask.decoding.speculative.self_draft import SelfDrafter
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import find_denoiser
 from unmask.loading.download import Needs
+from unmask.loading.multi_token import HeadWeights, find_head
 from unmask.loading.tokenizer import Tokenizer
 from unmask.loading.tuned import default_draft_model, open_draft_model
 
@@ -34,25 +40,28 @@ class DraftFiles:
 
     model: Checkpoint | None = None
     denoiser: Path | None = None
-    memory: int = 0  # that the draft model needs
-    remark: str | None = None  # for the user, if the default draft model was given up
+    memory: int = 0  # that the draft model or the head needs
+    remark: str | None = None  # for the user, if the default one was given up
+    head: HeadWeights | None = None
 
 
 def find_drafter(
     checkpoint: Checkpoint, spare_memory: int, denoiser: str | Path | None, draft_model: str | Path | None
 ) -> DraftFiles:
-    """A named draft model; else a denoiser of the model's own; else a draft model tuned for it, or its family's."""
+    """A named draft model; else the model's own denoiser, its default draft model, or its multi-token head."""
     if draft_model not in (None, "none"):
         if checkpoint.architecture.diffusion:
             raise UnmaskError(f"{checkpoint.name} is a diffusion model, which takes no draft model; name none.")
         return _with_model(str(draft_model), checkpoint, spare_memory, denoiser)
     own = find_denoiser(checkpoint, denoiser)
-    if own or denoiser or draft_model or not (default := default_draft_model(checkpoint)):
+    if own or denoiser or draft_model:
         return DraftFiles(denoiser=own)
+    default = default_draft_model(checkpoint)
     try:
-        return _with_model(default, checkpoint, spare_memory, None)
+        return _with_model(default, checkpoint, spare_memory, None) if default else _with_head(checkpoint, spare_memory)
     except UnmaskError as error:
-        return DraftFiles(remark=f"Going on without the draft model, so answers will be slower. {error}")
+        what = "the draft model" if default else "the multi-token head"
+        return DraftFiles(remark=f"Going on without {what}, so answers will be slower. {error}")
 
 
 def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, tokenizer: Tokenizer) -> Drafter:
@@ -60,10 +69,29 @@ def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, to
         return ModelDrafter(_open_model(files.model, files.denoiser, backend), files.model.name, tokenizer)
     if files.denoiser:
         return DenoiserDrafter(open_denoiser(files.denoiser, checkpoint, backend), str(files.denoiser))
+    if files.head:
+        return _open_head(files.head, backend)
     nature = checkpoint.architecture.diffusion
     if nature and nature.autoregressive and nature.mask is not None and nature.block:
         return SelfDrafter(nature.mask, nature.block)
     return Drafter()
+
+
+def _with_head(checkpoint: Checkpoint, spare_memory: int) -> DraftFiles:
+    if not (head := find_head(checkpoint)):
+        return DraftFiles()
+    memory = 2 * head.weight_count  # in int8, with as much again for its cache
+    if memory > spare_memory:
+        raise UnmaskError("It does not fit in memory beside the model.")
+    return DraftFiles(memory=memory, head=head)
+
+
+def _open_head(weights: HeadWeights, backend: Backend) -> Drafter:
+    head = open_head(weights, backend)
+    shape = backend.architecture
+    state = np.ones((1, shape.hidden), np.float32)
+    step = _least_seconds(lambda: head.likeliest(head.step([0], causal_rows([0], 0), state)))
+    return MultiTokenDrafter(head, shape.layers - 1, step / _pass_seconds(backend))
 
 
 def _with_model(source: str | Path, target: Checkpoint, spare_memory: int, denoiser: str | Path | None) -> DraftFiles:
@@ -103,9 +131,13 @@ def relative_price(draft: Backend, target: Backend) -> float:
 
 def _pass_seconds(backend: Backend) -> float:
     """Before any request, so that the first page is free to write to."""
+    return _least_seconds(lambda: backend.run([Segment([0], causal_rows([0], 0), [LogitsRequest(0)])]))
+
+
+def _least_seconds(work: Callable[[], object]) -> float:
     times = []
     for _ in range(3):
         began = system.work_clock()
-        backend.run([Segment([0], causal_rows([0], 0), [LogitsRequest(0)])])
+        work()
         times.append(system.work_clock() - began)
     return min(times)
