@@ -26,6 +26,7 @@ from unmask.decoding.speculative.drafter import Drafter, DraftRequest
 from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import find_denoiser
+from unmask.loading.dflash import DFlash
 from unmask.model import Model
 
 FOLDER = golden.FOLDER / "dflash"
@@ -128,6 +129,21 @@ def test_what_is_not_implemented_is_refused_by_name(name, changes, complaint, tm
     tiny.edit_json(folder / "config.json", **changes)
     with pytest.raises(UnmaskError, match=complaint):
         find_denoiser(Checkpoint(FOLDER / "target"), folder)
+
+
+def test_the_selectors_tables_are_found_under_their_published_names(tmp_path):
+    path = golden.copy("dflash/dflash2", tmp_path) / "model.safetensors"
+    tensors = safetensors.torch.load_file(path)
+    safetensors.torch.save_file({name.replace("book.weight", "book"): own for name, own in tensors.items()}, path)
+    found = DFlash(path.parent, Checkpoint(FOLDER / "target")).read("successor")
+    np.testing.assert_array_equal(found, tensors["candidate_selector.successor_codebook.weight"].float())
+
+
+@pytest.mark.parametrize("family", ["mistral", "qwen 3.5"])
+def test_a_draft_model_must_be_able_to_go_back_to_any_token(family, open_runtime, tmp_path):
+    write_family(tmp_path, family)
+    with pytest.raises(UnmaskError, match="sliding windows or recurrent layers"):
+        open_runtime(draft_model=tmp_path)
 
 
 def test_dspark_knows_another_model_of_the_same_shape(tmp_path):

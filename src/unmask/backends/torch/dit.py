@@ -33,9 +33,6 @@ class DiTBackend(DeviceBackend):
         }
         return sum(weight.nbytes for weight in self._weights.values())
 
-    def _cache_sizes(self) -> list[tuple[int, int, int]]:
-        return []
-
     def _states(self, segment: Segment) -> Tensor:
         shape = self.architecture
         if any((row.position, row.kv_len) != (at, len(segment.rows)) for at, row in enumerate(segment.rows)):

@@ -44,9 +44,6 @@ class MaskedBackend(DeviceBackend):
         self._model.set_submodule(name, torch.nn.Identity())
         return size
 
-    def _cache_sizes(self) -> list[tuple[int, int, int]]:
-        return []
-
 
 def _is_for_sentences(tensor: str) -> bool:
     """What is left of BERT's second training task."""

@@ -98,6 +98,8 @@ def _with_model(source: str | Path, target: Checkpoint, spare_memory: int, denoi
     def needs(architecture: Architecture) -> Needs:
         if architecture.diffusion or architecture.transformers_class:
             raise UnmaskError(f"{source} is a diffusion model; a draft model must be an ordinary one.")
+        if architecture.window or architecture.state_elements:  # its search goes back to any token
+            raise UnmaskError(f"{source} has sliding windows or recurrent layers; name a draft model without them.")
         if architecture.context - SPARE_SLOTS < _MIN_WINDOW:
             raise UnmaskError(f"{source} has too short a context to draft with; name another draft model.")
         packed = admit(architecture, "native", None, DRAFT_WEIGHTS).packed
