@@ -5,7 +5,7 @@ import contextlib
 import gc
 import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, overload
+from typing import Any, ParamSpec, Self, overload
 
 from unmask import editing, system
 from unmask.errors import RequestError, UnavailableError
@@ -24,22 +24,21 @@ Messages = Sequence[Mapping[str, Any]]
 Arguments = ParamSpec("Arguments")
 
 
-def load(model: str | os.PathLike[str] = DEFAULT_MODEL, *, revision: str | None = None, **options: Any) -> "Model":
+def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **options: Any) -> "Model":
     """Loads a model of the library, of the catalogue or on the hub, or from a folder or a GGUF file.
 
-    The options are the command line's: variant, decoding, draft_model, denoiser, weights, backend, device, compile,
-    threads, context and prefix_cache_mb.
+    The options are the command line's: revision, variant, decoding, draft_model, denoiser, weights, backend, device,
+    compile, threads, context and prefix_cache_mb.
     """
+    revision = options.pop("revision", None)
     return Model(open_model(model, parse(Options, options), revision))
 
 
-def _awaitable(
-    begin: Callable[Concatenate["Model", Arguments], Stream],
-) -> Callable[Concatenate["Model", Arguments], Coroutine[Any, Any, Reply]]:
+def _awaitable(begin: Callable[Arguments, Stream]) -> Callable[Arguments, Coroutine[Any, Any, Reply]]:
     """Tokenising and compiling a grammar take time too, so even the start is made on a thread."""
 
-    async def answer(model: "Model", /, *arguments: Arguments.args, **settings: Arguments.kwargs) -> Reply:
-        stream = await asyncio.to_thread(begin, model, *arguments, **settings)
+    async def answer(*arguments: Arguments.args, **settings: Arguments.kwargs) -> Reply:
+        stream = await asyncio.to_thread(begin, *arguments, **settings)
         return await stream.areply()
 
     return answer

@@ -78,6 +78,7 @@ def test_a_drafter_goes_with_the_last_model_that_needs_it(hub, model_copy, tmp_p
         tiny.write_model(tmp_path / name, seed=len(name) + ord(name[0]))
         hub.pull(name, "--draft-model", "someone/copy")
     assert listed() == {"someone/one": "verified someone/copy", "someone/two": "verified someone/copy"}
+    assert "only as a part of someone/one" in unmask("rm", "someone/copy", "--yes").stderr
     assert "someone/copy, which someone/two needs" in unmask("rm", "one", "--yes").stdout
     hub.requests = 0
     said = hub.run("two").stderr

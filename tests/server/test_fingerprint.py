@@ -24,8 +24,10 @@ def test_it_changes_with_any_weight_the_quantisation_and_the_version(open_runtim
 
 def test_a_hub_models_follows_its_revision_wherever_it_is_cached(open_runtime, model_folder, tmp_path, monkeypatch):
     def fingerprint(cache, revision):
-        snapshot = shutil.copytree(model_folder, tmp_path / cache / revision, copy_function=shutil.copyfile)
-        monkeypatch.setattr(hub, "_cached", lambda _, name: snapshot / name if (snapshot / name).exists() else None)
-        return open_runtime("someone/tiny").fingerprint
+        snapshot = tmp_path / cache / "models--someone--tiny" / "snapshots" / (revision * 10)
+        shutil.copytree(model_folder, snapshot, copy_function=shutil.copyfile)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / cache))
+        with hub.without_downloads():
+            return open_runtime(f"someone/tiny@{revision * 10}").fingerprint
 
     assert fingerprint("here", "1111") == fingerprint("there", "1111") != fingerprint("here", "2222")

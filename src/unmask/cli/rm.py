@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Argument, Option, confirm
@@ -15,11 +16,12 @@ def rm(
     """Delete a model. It says what will go, and asks."""
     removal = plan_removal(model)
     print(f"Removing {removal.name} frees {gigabytes(removal.freed_bytes())}.")
-    for heading, entries in {
+    lists: dict[str, Sequence[object]] = {
         "To delete from the hub's cache, which other programs may read too:": removal.downloaded,
         "To delete of unmask's packed weights:": [file for file in removal.packed if file.suffix != ".lock"],
         "To keep:": removal.kept,
-    }.items():
+    }
+    for heading, entries in lists.items():
         if entries:
             print(heading, *entries, sep="\n  ")
     if not yes and not (sys.stdin and sys.stdin.isatty()):

@@ -43,8 +43,10 @@ def plan_removal(model: str) -> Removal:
     parts = record.parts if record else _unfinished(name)
     if not parts:
         raise UnmaskError(f"{model} is not in the library; see `unmask list`.")
-
     others = [other for other in known if other is not record]
+    if not record and (reader := _reader_of(parts[0], others)):
+        raise UnmaskError(f"{name} is in the library only as a part of {reader}; remove that instead.")
+
     downloaded: list[str] = []
     packed = []
     kept = []

@@ -4,6 +4,8 @@ from playwright.sync_api import expect
 
 from tests.support.driving import Puppet, ask, assert_accessible, dictate
 from tests.support.servers import UNMASK, serving
+from unmask.frontend.runtime import Options
+from unmask.library import install
 
 
 def test_a_wrong_key_and_a_server_that_goes_away(visit, model_folder):
@@ -59,3 +61,20 @@ def test_one_of_several_models_is_picked_kept_and_named_in_requests(page, server
     puppet = Puppet(page)
     puppet.answer("Hi", "Hello")
     assert puppet.requests[0]["model"] == "someone/other"
+
+
+def test_the_picker_offers_the_library_and_follows_a_new_default(visit, model_folder, model_copy, empty_library):
+    with serving(*UNMASK, str(model_folder), "--backend", "native", "--threads", "1") as server:
+        page = visit(server)
+        install.pull(str(model_copy), Options(backend="native", threads=1))
+        page.evaluate("dispatchEvent(new Event('focus'))")
+        picker = page.get_by_label("Model", exact=True)
+        picker.select_option(label="copy")
+        dictate(page, "Hello")
+        expect(ask(page).locator(".prose")).to_have_text("Hello")
+        assert [model["name"] for model in server.client.get("/api/ps").json()["models"]] == ["tiny", "copy"]
+
+        cards = server.client.get("/v1/models").json()["data"]
+        page.route("**/v1/models", lambda route: route.fulfill(json={"data": [cards[0] | {"id": "new"}, *cards]}))
+        page.reload()
+        expect(picker).to_have_value("new")

@@ -81,7 +81,7 @@ def test_a_starter_sets_the_users_text_aside(visit, any_order):
 
 def test_the_canvas_names_a_model_that_can_fill_it(visit, server):
     page = visit(server, "canvas")
-    expect(page.locator("#canvas .instead")).to_contain_text("unmask serve --model smol-diffusion")
+    expect(page.locator("#canvas .instead")).to_contain_text("unmask pull smol-diffusion")
     expect(page.locator("#canvas form")).to_be_hidden()
 
 

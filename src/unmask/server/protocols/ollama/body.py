@@ -67,7 +67,7 @@ class OllamaBody(CacheSettings):
     def _in_seconds(cls, duration: Any) -> float:
         """A number of seconds, or a duration as Go writes it. A negative one is for ever."""
         seconds = _seconds_in(duration) if isinstance(duration, str) else duration
-        if type(seconds) not in (int, float):
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float):
             raise ValueError('it must be a number of seconds, or a duration such as "10m"')
         return seconds if 0 <= seconds < _MAX_KEEP_ALIVE_S else math.inf
 

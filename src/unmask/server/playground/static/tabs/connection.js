@@ -11,7 +11,10 @@ const key = $("#key");
 const news = $("#news");
 const picker = $("#model");
 
+const PICKED_BESIDE = "model-default"; // the server's default when a model was picked
+
 const shortName = (id) => id.split("/").at(-1);
+const label = (id) => cards.filter((card) => shortName(card.id) === shortName(id)).length > 1 ? id : shortName(id);
 
 let cards = [];
 let model = null;
@@ -22,14 +25,14 @@ let attempts = 0;
 /** Takes the first of the server's models, unless it has the one that is `wanted`. */
 function choose(wanted) {
   const card = cards.find(({ id }) => id === wanted) ?? cards[0];
-  if (model && card.id !== wanted) {
+  if (model && card.id !== wanted && card.id !== model.id) {
     $("p", news).textContent = `The server now runs ${shortName(card.id)}, in place of ${shortName(model.id)}.`;
     news.hidden = false;
   }
   const changed = JSON.stringify({ ...card, created: 0 }) !== JSON.stringify({ ...model, created: 0 });
   model = card;
   useModel(card.id, cards.length > 1);
-  patch(picker, cards.map(({ id }) => h("option", { value: id }, shortName(id))));
+  patch(picker, cards.map(({ id }) => h("option", { value: id }, label(id))));
   Object.assign(picker, { value: card.id, title: card.id, disabled: cards.length < 2, hidden: false });
   if (changed) onModel(card);
 }
@@ -60,8 +63,10 @@ async function refresh() {
   if (attempt !== attempts) return;
   if (error) return showTrouble(error);
   endTrouble();
+  // Whoever starts the server with another model wants to talk to that one.
+  const isSameDefault = (cards[0]?.id ?? recall(PICKED_BESIDE) ?? data[0].id) === data[0].id;
   cards = data;
-  choose(model?.id ?? recall(picker.id));
+  choose(isSameDefault ? model?.id ?? recall(picker.id) : null);
 }
 
 /** `adapt` gets the model's card, now and whenever it changes. */
@@ -81,6 +86,7 @@ banner.onsubmit = async (event) => {
 };
 picker.oninput = () => {
   keep(picker.id, picker.value);
+  keep(PICKED_BESIDE, cards[0].id);
   choose(picker.value);
 };
 $("button", news).onclick = () => news.hidden = true;
