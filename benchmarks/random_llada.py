@@ -31,7 +31,7 @@ _MODULES = {  # their names in the checkpoint and in llama.cpp
 
 
 def write_checkpoint(folder: Path, layers: int) -> Path:
-    pool, one = _pool(), np.array([0x3F80], np.uint16)
+    pool, one = weight_pool(), np.array([0x3F80], np.uint16)
     tensors = (
         (f"model.transformer.{name}.weight", np.resize(np.roll(pool, index, 0) if len(shape) > 1 else one, shape))
         for index, (name, _, shape) in enumerate(_tensors(layers))
@@ -45,13 +45,19 @@ def write_checkpoint(folder: Path, layers: int) -> Path:
         **{"eos_token_id": _END, "mask_token_id": _MASK},
     }
     (folder / "config.json").write_text(json.dumps(config))
+    write_tokenizer(folder)
+    return folder
+
+
+def write_tokenizer(folder: Path, vocabulary: int = VOCABULARY) -> None:
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": _TEMPLATE}))
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({text: id_ for id_, text in enumerate(_tokens())}, []))
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE({text: id_ for id_, text in enumerate(_tokens(vocabulary))}, [])
+    )
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens(_CONTROLS)
     tokenizer.save(str(folder / "tokenizer.json"))
-    return folder
 
 
 def write_gguf(path: Path, layers: int) -> Path:
@@ -77,7 +83,7 @@ def write_gguf(path: Path, layers: int) -> Path:
     writer.add_mask_token_id(_MASK)
     writer.add_chat_template(_TEMPLATE)
 
-    pool = gguf.quantize(as_floats(_pool()), kind)
+    pool = gguf.quantize(as_floats(weight_pool()), kind)
     for index, (_, name, shape) in enumerate(_tensors(layers)):
         if len(shape) == 1:
             writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
@@ -100,13 +106,13 @@ def _tensors(layers: int) -> Iterator[tuple[str, str, tuple[int, ...]]]:
     yield "ff_out", "output", (VOCABULARY, HIDDEN)
 
 
-def _pool() -> NDArray[np.uint16]:
+def weight_pool() -> NDArray[np.uint16]:
     """Weights in bfloat16, which every matrix repeats: drawing eight billion would take minutes."""
     weights = np.random.default_rng(0).standard_normal((200_003, 32), np.float32) / math.sqrt(HIDDEN)
     return (weights.view(np.uint32) >> 16).astype(np.uint16)
 
 
-def _tokens() -> list[str]:
+def _tokens(vocabulary: int = VOCABULARY) -> list[str]:
     """Text is read a byte to a token."""
     known = _CONTROLS + sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    return known + [f"x{number}" for number in range(VOCABULARY - len(known))]
+    return known + [f"x{number}" for number in range(vocabulary - len(known))]
