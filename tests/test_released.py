@@ -352,5 +352,5 @@ class TestDocumentedCommands:
     )
     def test_what_needs_a_cluster_or_another_model_is_understood(self, line):
         name, *arguments = line.split()
-        understood = typer.main.get_command(app).commands[name].make_context(name, arguments.copy())
+        understood = typer.main.get_command(app).get_command(None, name).make_context(name, arguments.copy())
         assert arguments[-1] in map(str, understood.params.values())

@@ -159,7 +159,7 @@ def test_piped_it_prints_only_the_answer_whoever_writes_it(server, loading, remo
 
 @pytest.mark.parametrize("name", ["run", "chat", "serve"])
 def test_every_command_that_answers_takes_every_option_of_the_model(name):
-    taken = {option.name for option in typer.main.get_command(app).commands[name].params}
+    taken = {option.name for option in typer.main.get_command(app).get_command(None, name).params}
     assert set(Options.model_fields) - taken == (set() if name == "serve" else {"prefix_cache_mb"})
 
 

@@ -91,7 +91,7 @@ def test_a_drafter_goes_with_the_last_model_that_needs_it(hub, model_copy, tmp_p
 def test_the_catalogue_pairs_a_model_with_its_denoiser(denoiser, hub, tmp_path, empty_library, monkeypatch):
     golden.copy("dflash/target", tmp_path, "target")
     golden.copy("dflash/draft", tmp_path, "draft")
-    entry = catalogue.Entry("short:1b", "someone/target", (0.1, 0.2), "Tests", denoiser=denoiser)
+    entry = catalogue.Entry("short:1b", "someone/target", {"int8": 0.2}, "Tests", denoiser=denoiser)
     monkeypatch.setattr(catalogue, "CATALOGUE", (entry,))
     pulled = unmask("pull", "short:1b", *ONE_THREAD)
     is_published = denoiser == "someone/draft"

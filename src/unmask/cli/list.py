@@ -44,8 +44,7 @@ def _list_catalogue() -> None:
 
 
 def _fit(entry: Entry, memory: int) -> tuple[str, str]:
-    weights = entry.weights_within(memory)
-    int4, int8 = entry.gigabytes
-    if weights == "int8":
-        return f"{int8:g} GB", "yes"
-    return f"{int4:g} GB", "in int4" if weights else "no"
+    if not (weights := entry.weights_within(memory)):
+        return f"{min(entry.gigabytes.values()):g} GB", "no"
+    is_usual = weights == next(iter(entry.gigabytes))
+    return f"{entry.gigabytes[weights]:g} GB", "yes" if is_usual else f"in {weights}"

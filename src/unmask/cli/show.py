@@ -27,7 +27,9 @@ def show(model: Annotated[str, Argument(help="A model of the library or of the c
         raise UnmaskError(f"{model} is neither in the library nor in the catalogue; {names.how_to_pull(model)}.")
     if entry:
         facts["Good for"] = entry.good_for
-        facts["Has run"] = "on its real weights" if entry.has_run else "only as a tiny random checkpoint of its family"
+        facts["Has run"] = (
+            "on its real weights" if entry.has_run else "not on its real weights, only as a tiny random checkpoint"
+        )
     print_columns([(label, value) for label, value in facts.items() if value])
 
 
@@ -57,7 +59,7 @@ def _of_entry(entry: Entry) -> Facts:
     return {
         "Name": entry.source,
         "Installed": f"no; {names.how_to_pull(entry.source)}",
-        "Memory": "{:g} GB in int4, {:g} GB in int8".format(*entry.gigabytes),
+        "Memory": ", ".join(f"{size:g} GB in {kind}" for kind, size in entry.gigabytes.items()),
         "Fits": f"{f'in {weights}' if weights else 'no'}; there are {gigabytes(memory)}",
         "Drafter": entry.denoiser,
     }

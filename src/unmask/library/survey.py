@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from unmask.backends.native.backend import NativeBackend
 from unmask.backends.native.packed_cache import files_at
 from unmask.constraints.reasoning import reasoning_for
 from unmask.frontend.blanks import can_fill
@@ -19,7 +20,7 @@ def card_of(runtime: Runtime) -> Card:
     abilities = {
         "chat": runtime.tokenizer.template.exists,
         "thinking": reasoning_for(runtime.tokenizer, [], effort=None) is not None,
-        "images": checkpoint.architecture.takes_images,
+        "images": checkpoint.architecture.takes_images and not isinstance(runtime.backend, NativeBackend),
         "decisions": can_decide(runtime),
         "fill": can_fill(runtime),
     }
