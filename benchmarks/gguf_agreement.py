@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -47,8 +48,9 @@ def main() -> None:
 
     questions = [question for own in json.loads(args.prompts.read_bytes()).values() for question in own]
     prompts = [tokenizer.encode_chat([{"role": "user", "content": question}]) for question in questions]
-    with httpx.Client(base_url=args.url, timeout=None) as server:
-        exchanges = [(prompt, greedy_answer(server, prompt, args.max_tokens)) for prompt in prompts]
+    with httpx.Client(base_url=args.url, timeout=None) as server, ThreadPoolExecutor(len(prompts)) as pool:
+        answers = pool.map(lambda prompt: greedy_answer(server, prompt, args.max_tokens), prompts)
+        exchanges = list(zip(prompts, answers, strict=True))
     total = sum(len(answer) for _, answer in exchanges)
     pages = pages_for(max(map(len, prompts)) + args.max_tokens)
     for weights in args.weights:

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
 
 Admit = Callable[[Architecture], Needs]
 
+_BY_FINAL_NORM = {
+    "63e40617963ad8b0": "f8c74c33060fdf95",  # SmolLM2-360M-Instruct
+    "2892bc105804c537": "a8e0e355eafbf910",  # SmolLM3-3B
+}
+
 
 class Checkpoint(StoredTensors):
     """Tensors are asked for by the names of `Architecture.shapes()`."""
@@ -104,6 +109,15 @@ class Checkpoint(StoredTensors):
             digest.update(f"{name}{list(shape)}".encode())
             digest.update(self.read(name, 0, 1 if len(shape) > 1 else None).tobytes())
         return digest.hexdigest()[:16]
+
+    @cached_property
+    def original_fingerprint(self) -> str:
+        """For a GGUF file of a model that has a bundled drafter, that model's fingerprint. Otherwise its own.
+
+        Quantising leaves the norms as they were. So do some fine-tunes, which the drafter can only fit less well.
+        """
+        original = _BY_FINAL_NORM.get(hashlib.sha256(self.read("norm.weight")).hexdigest()[:16]) if self._gguf else None
+        return original or self.fingerprint
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:
