@@ -280,3 +280,12 @@ def test_a_dflash_denoiser_that_does_not_fit(changes, complaint, tmp_path):
 def test_a_diffusion_model_takes_no_denoiser():
     with pytest.raises(UnmaskError, match="cannot check a denoiser"):
         find_denoiser(Checkpoint(golden.FOLDER / "llada"), golden.FOLDER / "dflash/draft")
+
+
+@pytest.mark.parametrize(("name", "thinks"), [("SDAR-8B-Chat", False), ("SDAR-30B-A3B-Sci", True)])
+def test_sdar_has_a_switch_for_thinking_only_where_it_was_trained_to(name, thinks, tmp_path):
+    folder = golden.copy("sdar", tmp_path, name)
+    (folder / "chat_template.jinja").write_text("{% if enable_thinking is false %}<think></think>{% endif %}")
+    template = Tokenizer(Checkpoint(folder)).template
+    assert template.mentions("enable_thinking") == thinks
+    assert template.render([], enable_thinking=False) == "<think></think>" * thinks

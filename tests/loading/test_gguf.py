@@ -21,8 +21,8 @@ from unmask.loading.tokenizer import Tokenizer
 
 CONVERTED = golden.FOLDER / "gguf"
 # Transformers' last three rows of logits for `tiny.tokens(24)`, on the checkpoint that each file was made from.
+# qwen35 has a multi-token head, and qwen35moe has also been through llama-quantize.
 LOGITS = safetensors.numpy.load_file(CONVERTED / "logits.safetensors")
-CAUSAL = ["llama", "mistral", "smollm3", "qwen2", "qwen3"]
 Kind = gguf.GGMLQuantizationType
 ROUNDS = 60
 
@@ -44,7 +44,7 @@ def refusal(path):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("name", CAUSAL)
+@pytest.mark.parametrize("name", LOGITS)
 def test_the_converters_file_gives_the_originals_logits(name, open_runtime):
     backend = open_runtime(CONVERTED / f"{name}.gguf", weights="float32", threads=1).backend
     wanted = [LogitsRequest(row) for row in range(21, 24)]
@@ -64,7 +64,7 @@ def test_the_converters_diffusion_model_is_the_original(name):
     assert Tokenizer(checkpoint).encode_chat(messages) == Tokenizer(original).encode_chat(messages)
 
 
-@pytest.mark.parametrize("name", CAUSAL)
+@pytest.mark.parametrize("name", LOGITS)
 def test_any_rows_can_be_read_alone(name):
     checkpoint = Checkpoint(CONVERTED / f"{name}.gguf")
     random = np.random.default_rng(0)
@@ -244,7 +244,7 @@ def test_a_truncated_or_foreign_file(write, model_folder):
         assert cause in refusal(path)
 
 
-@pytest.mark.parametrize("name", ["llama"])
+@pytest.mark.parametrize("name", ["llama", "gemma4-experts", "qwen35moe"])
 def test_a_damaged_header_loads_or_is_refused(name, tmp_path):
     whole = np.fromfile(CONVERTED / f"{name}.gguf", np.uint8)
     header = min(tensor.offset for tensor in GgufFile(CONVERTED / f"{name}.gguf").tensors.values())

@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 
 from unmask.families import llama
-from unmask.families.architecture import Adapter, Diffusion, QueryScaling
+from unmask.families.architecture import Adapter, Diffusion
 from unmask.families.config import Config
 from unmask.families.layout import LONGEST_BLOCK, Layout, Names, usual_layout
-from unmask.families.rope import rope_section
+from unmask.families.rope import query_scaling
 from unmask.families.source import ModelFiles
 
 ADAPTER_CONFIG = "linear_spec_lora/adapter_config.json"
@@ -38,7 +38,7 @@ def layout(source: ModelFiles) -> Layout:
     adapter = _adapter(source.file(ADAPTER_CONFIG))
     architecture = replace(
         llama.architecture(config),
-        query_scaling=_query_scaling(rope_section(config)),
+        query_scaling=query_scaling(config),
         adapter=adapter,
         diffusion=Diffusion("nemotron", "causal", source.mask(), block, autoregressive=True),
     )
@@ -47,12 +47,6 @@ def layout(source: ModelFiles) -> Layout:
         further_files=[_ADAPTER_WEIGHTS] if adapter else [],
         end_tokens=source.tokens.find("<|im_end|>"),
     )
-
-
-def _query_scaling(rope: Config) -> QueryScaling | None:
-    if not rope.get("llama_4_scaling_beta"):
-        return None
-    return QueryScaling(rope.number("llama_4_scaling_beta"), rope.size("original_max_position_embeddings"))
 
 
 def _adapter(config: Config) -> Adapter | None:

@@ -15,4 +15,8 @@ def layout(source: ModelFiles) -> Layout:
     block = source.config.size("block_size", int(named[1]) if named else 4, most=LONGEST_BLOCK)
     diffusion = Diffusion("sdar", "blocks", source.mask("<|MASK|>", "<MASK>", otherwise=151669), block)
     architecture = replace(qwen3.architecture(source.config), diffusion=diffusion)
-    return replace(usual_layout(source.config, architecture), end_tokens=source.tokens.find("<|im_end|>"))
+    return replace(
+        usual_layout(source.config, architecture),
+        end_tokens=source.tokens.find("<|im_end|>"),
+        thinks="-sci" in source.name.lower(),  # all have Qwen 3's template, but only that one was trained to
+    )

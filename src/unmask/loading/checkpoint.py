@@ -53,6 +53,7 @@ class Checkpoint(StoredTensors):
         needs = admit(layout.architecture) if admit else None
         self.variant = layout.variant
         self.draft_model = layout.draft_model
+        self.thinks = layout.thinks
         self.template_defaults = layout.template_defaults
         if layout.borrowed_tokenizer and not self.small_files.has("tokenizer.json"):
             borrowed = hub.single_file(layout.borrowed_tokenizer, "tokenizer.json")

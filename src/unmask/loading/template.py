@@ -30,6 +30,7 @@ class ChatTemplate:
         self._source = checkpoint.chat_template
         self._compiled: jinja2.Template | None = None
         self._defaults = {"add_generation_prompt": True, **checkpoint.template_defaults}
+        self._untrained = () if checkpoint.thinks else ("enable_thinking",)  # variables that the model never met
         self.named_tokens: dict[str, str] = {
             name: token.get("content", "") if isinstance(token, dict) else token
             for name, token in config.items()
@@ -41,7 +42,7 @@ class ChatTemplate:
         return self._source is not None
 
     def mentions(self, name: str) -> bool:
-        return name in (self._source or "")
+        return name in (self._source or "") and name not in self._untrained
 
     @cached_property
     def takes_later_system_turns(self) -> bool:
@@ -59,6 +60,7 @@ class ChatTemplate:
         try:
             self._compiled = self._compiled or _environment().from_string(self._source)
             turns = [_in_parts(message) for message in messages]
+            variables = {name: value for name, value in variables.items() if name not in self._untrained}
             return self._compiled.render(self._defaults | self.named_tokens | variables, messages=turns)
         except Exception as error:  # a template is a program, and can fail as any does
             message = f"The model's chat template failed on these messages ({error}); change them to suit it."

@@ -82,6 +82,16 @@ def _llama(own: Hyperparameters) -> Json:
     return _usual(own) | {"architectures": ["LlamaForCausalLM"]}
 
 
+def _mistral3(own: Hyperparameters) -> Json:
+    usual = _usual(own)
+    usual["rope_parameters"] |= {
+        "mscale": 1.0,
+        "mscale_all_dim": own.get("rope.scaling.yarn_log_multiplier"),
+        "llama_4_scaling_beta": own.get("attention.temperature_scale"),
+    }
+    return usual | {"architectures": ["Ministral3ForCausalLM"], "model_type": "ministral3"}
+
+
 def _smollm3(own: Hyperparameters) -> Json:
     rotary = own.metadata.checked(own.key("attention.rope_pattern"), [], list[bool], "a flag for each layer")
     return _usual(own) | {"architectures": ["SmolLM3ForCausalLM"], "no_rope_layers": list(map(int, rotary)) or None}
@@ -178,6 +188,7 @@ def _llada(own: Hyperparameters) -> Json:
 
 _ARCHITECTURES: dict[str, Callable[[Hyperparameters], Json]] = {
     "llama": _llama,
+    "mistral3": _mistral3,
     "smollm3": _smollm3,
     "qwen2": _qwen2,
     "qwen3": _qwen3,

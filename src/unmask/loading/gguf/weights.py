@@ -13,7 +13,7 @@ from unmask.storage import Floats, Table
 
 Order = NDArray[np.intp]  # where the file has each of the original's rows, or columns
 
-_PAIRED_ROPE = ("llama", "smollm3", "llada")  # llama.cpp turns neighbours there, rather than the halves of a head
+_PAIRED_ROPE = ("llama", "mistral3", "smollm3", "llada")  # llama.cpp turns neighbours there, not the halves of a head
 
 
 class GgufWeights(Weights):
