@@ -94,7 +94,17 @@ def open_backend(
 def open_draft_backend(
     checkpoint: Checkpoint, weights: str, target: Backend, cache_bytes: int, context: int
 ) -> Backend:
-    """Always on the CPU: a draft model's passes are small and sequential, so on a GPU they would wait for the host."""
+    """On the CPU, unless the model is compiled: small eager passes would leave a GPU waiting for the host."""
+    if getattr(target, "is_compiled", False):
+        from unmask.backends.torch import open_torch_beam
+
+        on_device = Footprint.of(checkpoint.architecture, target.weights, native=False, dflash=None)
+
+        def pages(free_on_gpu: int | None) -> int:
+            return _page_count(cache_bytes if free_on_gpu is None else free_on_gpu // 4, on_device, context)
+
+        if backend := open_torch_beam(checkpoint, target, pages):
+            return backend
     footprint = Footprint.of(checkpoint.architecture, weights, native=True, dflash=None)
     page_count = _page_count(cache_bytes, footprint, context)
     return NativeBackend(checkpoint, weights, target.threads, page_count, _machine_beside(target))

@@ -50,10 +50,27 @@ def open_torch(
     return MaskedBackend(*arguments)
 
 
+def open_torch_beam(checkpoint: Checkpoint, target: Backend, page_count: PageCount) -> Backend | None:
+    """A draft model beside a compiled one. None if it cannot be compiled too."""
+    from unmask.backends.torch.compiled.backend import CompiledBackend
+    from unmask.backends.torch.compiled.beam import BeamBackend
+    from unmask.backends.torch.compiled.warm_up import open_compiled
+
+    assert isinstance(target, CompiledBackend)
+    backend = open_compiled(checkpoint, str(target.device), target.weights, target.threads, page_count, BeamBackend)
+    return backend if backend and backend.is_compiled else None
+
+
 def open_torch_dflash(dflash: DFlash, backend: Backend) -> Denoiser:
     from unmask.backends.torch.backend import TorchBackend
     from unmask.backends.torch.dflash import TorchDFlash
 
     if not isinstance(backend, TorchBackend):
         raise UnmaskError(f"{backend.description} cannot run a DFlash denoiser; name none.")
+    if backend.is_compiled:
+        from unmask.backends.torch.compiled.backend import CompiledBackend
+        from unmask.backends.torch.compiled.dflash import open_dflash
+
+        assert isinstance(backend, CompiledBackend)
+        return open_dflash(dflash, backend)
     return TorchDFlash(dflash, backend)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unmask.backends.interface import Segment, SegmentOutput
-from unmask.backends.torch import layers
+from unmask.backends.torch import conditioning, layers
 from unmask.backends.torch.attention import LayeredAttention
 from unmask.backends.torch.device import DeviceBackend
+from unmask.backends.torch.products import Weights
 from unmask.backends.torch.recurrence import Recurrence
+from unmask.backends.torch.sampling import Reads, read_logits, tempered
+from unmask.backends.torch.transfer import sent
 from unmask.errors import UnavailableError
 
 if TYPE_CHECKING:  # a pass needs only PyTorch and NumPy
@@ -26,11 +31,17 @@ _EXACT = (".router.", ".decay.shift", ".decay.log_rate")
 
 
 class TorchBackend(DeviceBackend):
+    is_compiled = False
+
     @torch.no_grad()
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         try:
             self._records = [{} for _ in segments]
+            self._expected: list[Tensor] = []
             outputs = self._outputs(segments, *self._forward(segments))
+            if self._expected:  # each row of a canvas has one read
+                carries = torch.cat(self._expected).split([len(segment.logits_requests) for segment in segments])
+                outputs = [own._replace(carry=carry) for own, carry in zip(outputs, carries, strict=True)]
             return [own._replace(record=record or None) for own, record in zip(outputs, self._records, strict=True)]
         except torch.OutOfMemoryError:
             pass  # raised from here, the error would keep the pass's tensors alive
@@ -39,8 +50,8 @@ class TorchBackend(DeviceBackend):
     def _forward(self, segments: Sequence[Segment]) -> tuple[Tensor, Mapping[int, Tensor]]:
         """The last layer's output, and that of the layers that a segment wants."""
         shape = self.architecture
-        rows = [(row.token, row.position, segment.adapted) for segment in segments for row in segment.rows]
-        tokens, positions, adapted = torch.tensor(rows, device=self.device).T
+        rows = [(row.token, row.position, own.adapted, own.denoising) for own in segments for row in own.rows]
+        tokens, positions, adapted, denoising = torch.tensor(rows, device=self.device).T
         turns = {rope: layers.turn_at(rope, positions) for rope in shape.ropes}
         attend = LayeredAttention(shape, segments, self._layer_caches, self.device)
         traits = layers.row_traits(shape, positions, adapted if any(segment.adapted for segment in segments) else None)
@@ -51,13 +62,27 @@ class TorchBackend(DeviceBackend):
 
         x = layers.embed(self.tensors, tokens, shape)
         embeddings = layers.layer_embeddings(self.tensors, tokens, x, shape) if shape.layer_embedding else None
+        weights: Weights = self.tensors
+        if shape.self_conditioning:
+            noisy = denoising[:, None] != 0
+            x = conditioning.conditioned(weights, x, conditioning.gather_carries(segments, x.clone()), noisy, shape)
+            scales = (conditioning.output_scale(weights, layer, noisy) for layer in range(shape.layers))
+            weights = ChainMap({name: own for scale in scales for name, own in scale.items()}, self.tensors)
         states = {}
         for layer, spec in enumerate(shape.specs):
             own = traits if embeddings is None else traits._replace(layer_embedding=embeddings[:, layer])
-            x = layers.run_layer(self.tensors, layer, x, shape, turns[shape.heads_of(spec).rope], attend, own)
+            x = layers.run_layer(weights, layer, x, shape, turns[shape.heads_of(spec).rope], attend, own)
             if layer in hidden_layers:
                 states[layer] = x
         return x, states
+
+    def _sample(self, x: Tensor, rows: Sequence[int], reads: Reads, top: int) -> Tensor:
+        logits = self.logits(x[sent(np.array(rows), self.device)])
+        picks = read_logits(logits, reads, top)
+        if self.architecture.self_conditioning:
+            drawn_from = tempered(logits, [segment.sampling for segment, _ in reads])
+            self._expected.append(conditioning.expected(self.tensors, drawn_from, self.architecture))
+        return picks
 
     def _recur(self, segments: Sequence[Segment], layer: int, inputs: Tensor) -> Tensor:
         recalled = []

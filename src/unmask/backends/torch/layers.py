@@ -19,7 +19,7 @@ Attend = Callable[..., Tensor]
 # Layer, and each row's channels, strengths and decays. Gives what it recalls: [rows, value heads, value_dim].
 Recur = Callable[[int, Tensor], Tensor]
 
-_ACTIVATIONS: dict[str, Activation] = {"silu": functional.silu, "gelu": partial(functional.gelu, approximate="tanh")}
+ACTIVATIONS: dict[str, Activation] = {"silu": functional.silu, "gelu": partial(functional.gelu, approximate="tanh")}
 
 
 class Traits(NamedTuple):
@@ -61,7 +61,7 @@ def mlp(weights: Weights, layer: str, x: Tensor, eps: float, activation: Activat
 
 
 def _feed_forward(weights: Weights, layer: str, x: Tensor, shape: Architecture, spec: LayerSpec) -> Tensor:
-    activation = _ACTIVATIONS[shape.activation]
+    activation = ACTIVATIONS[shape.activation]
     if not (experts := spec.experts):
         return mlp(weights, layer, x, shape.eps, activation)
 
@@ -101,8 +101,12 @@ def _routed(
 
 
 def turn_at(rope: Rope, positions: Tensor) -> Turn:
-    angles = positions.float()[:, None, None] * torch.tensor(rope.frequencies, device=positions.device)
-    return angles.cos() * rope.scale, angles.sin() * rope.scale
+    return turn_by(torch.tensor(rope.frequencies, device=positions.device), rope.scale, positions)
+
+
+def turn_by(frequencies: Tensor, scale: float, positions: Tensor) -> Turn:
+    angles = positions.float()[:, None, None] * frequencies
+    return angles.cos() * scale, angles.sin() * scale
 
 
 def finish_heads(weights: Weights, name: str, x: Tensor, shape: Architecture, turn: Turn | None) -> Tensor:
@@ -158,7 +162,7 @@ def run_layer(
         x = x + linear(weights, f"{layer}.adapter_out", narrow)
     x = x + after("mlp", _feed_forward(weights, layer, x, shape, spec))
     if traits.layer_embedding is not None:
-        gates = _ACTIVATIONS[shape.activation](linear(weights, f"{layer}.embedding_gate", x))
+        gates = ACTIVATIONS[shape.activation](linear(weights, f"{layer}.embedding_gate", x))
         branch = linear(weights, f"{layer}.embedding_out", gates * traits.layer_embedding)
         x = x + norm(weights, f"{layer}.after_embedding_norm", branch, shape.eps)
     return x * weights[f"{layer}.output.scale"] if spec.scaled else x

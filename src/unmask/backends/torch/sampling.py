@@ -14,7 +14,6 @@ from unmask.backends.torch.transfer import sent
 
 Reads = Sequence[tuple[Segment, LogitsRequest]]
 
-SETTINGS = 7  # numbers for each read: see `settings_of`
 _COLDEST = 1e-6  # anything colder is greedy
 
 
@@ -28,7 +27,8 @@ def read_logits(logits: Tensor, reads: Reads, top: int) -> Tensor:
     if any(sampling.temperature >= _COLDEST for sampling in samplings):
         noise = gumbel(sent(keys_of(reads), device), vocabulary)
     settings = sent(settings_of(reads, vocabulary), device)
-    return with_top(*draw(logits, settings, noise, any(map(cuts_tail, samplings))), top)
+    least = least_kept(logits, settings) if any(map(cuts_tail, samplings)) else None
+    return with_top(*draw(logits, settings, noise, least), top)
 
 
 def adjust(logits: Tensor, reads: Reads) -> None:
@@ -78,10 +78,10 @@ def cuts_tail(sampling: Sampling) -> bool:
     return (sampling.temperature >= _COLDEST or sampling.shaped) and (sampling.top_k > 0 or sampling.top_p < 1)
 
 
-def draw(logits: Tensor, settings: Tensor, noise: Tensor | None, sort: bool) -> tuple[Tensor, Tensor]:
+def draw(logits: Tensor, settings: Tensor, noise: Tensor | None, least: Tensor | None) -> tuple[Tensor, Tensor]:
     """The first four columns of `read_logits`, and the log-probabilities that they describe."""
     warm, shaped, named = settings[:, 4:].split(1, dim=1)
-    scaled = _tempered(logits, settings, sort)
+    scaled = tempered_by(logits, settings, least)
     picks = (scaled if noise is None else scaled + noise * warm).argmax(dim=1, keepdim=True)
     logprobs = torch.where(shaped > 0, scaled, logits).log_softmax(dim=1)
     entropy = torch.where(logprobs == -math.inf, 0, -logprobs * logprobs.exp()).sum(dim=1, keepdim=True)
@@ -106,8 +106,8 @@ def pick_from(row: list[float], segment: Segment, wanted: LogitsRequest) -> Samp
 
 def tempered(logits: Tensor, samplings: Sequence[Sampling]) -> Tensor:
     """The logits that each row draws from: divided by its temperature unless it is greedy, then filtered."""
-    settings = np.array([_settings(sampling, logits.shape[1]) for sampling in samplings], np.float32)
-    return _tempered(logits, sent(settings, logits.device), any(map(cuts_tail, samplings)))
+    settings = sent(np.array([_settings(own, logits.shape[1]) for own in samplings], np.float32), logits.device)
+    return tempered_by(logits, settings, least_kept(logits, settings) if any(map(cuts_tail, samplings)) else None)
 
 
 def gumbel(keys: Tensor, vocabulary: int) -> Tensor:
@@ -142,17 +142,21 @@ def _settings(sampling: Sampling, vocabulary: int) -> tuple[float, ...]:
     return sampling.temperature if warm else 1, sampling.min_p, top_k, sampling.top_p, warm, sampling.shaped
 
 
-def _tempered(logits: Tensor, settings: Tensor, sort: bool) -> Tensor:
-    temperature, min_p, top_k, top_p = settings[:, :4].split(1, dim=1)
+def tempered_by(logits: Tensor, settings: Tensor, least: Tensor | None) -> Tensor:
+    temperature, min_p = settings[:, :2].split(1, dim=1)
     scaled = (logits - logits.amax(dim=1, keepdim=True)) / temperature
-    floor = min_p.log()
-    if sort:
-        ordered = scaled.sort(dim=1, descending=True).values
-        within_k = (torch.arange(logits.shape[1], device=logits.device) < top_k) & (ordered >= floor)
-        mass = ordered.masked_fill(~within_k, -math.inf).softmax(dim=1).cumsum(dim=1)
-        last = (within_k & ((mass < top_p) | (top_p >= 1))).sum(dim=1, keepdim=True).minimum(top_k.long() - 1)
-        floor = floor.maximum(ordered.gather(1, last))
-    return scaled.masked_fill(scaled < floor, -math.inf)
+    dropped = scaled < min_p.log()
+    return scaled.masked_fill(dropped if least is None else dropped | (logits < least), -math.inf)
+
+
+def least_kept(logits: Tensor, settings: Tensor) -> Tensor:
+    """The lowest logit of each row that top-k and top-p leave."""
+    top_k, top_p = settings[:, 2:4].split(1, dim=1)
+    ordered = logits.sort(dim=1, descending=True).values
+    within_k = torch.arange(logits.shape[1], device=logits.device) < top_k
+    mass = tempered_by(ordered, settings, None).masked_fill(~within_k, -math.inf).softmax(dim=1).cumsum(dim=1)
+    last = (within_k & ((mass < top_p) | (top_p >= 1))).sum(dim=1, keepdim=True).minimum(top_k.long() - 1)
+    return ordered.gather(1, last)
 
 
 def _signed(bits: int) -> int:

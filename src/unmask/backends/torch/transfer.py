@@ -20,8 +20,8 @@ def fill(buffer: Tensor, array: NDArray[Any]) -> None:
 
 def received(tensors: Sequence[Tensor]) -> list[NDArray[np.float32]]:
     """In float32, which holds token ids exactly."""
-    if not tensors:
-        return []
+    if len(tensors) < 2:
+        return [tensor.float().cpu().numpy() for tensor in tensors]
     flat = torch.cat([tensor.flatten().float() for tensor in tensors]).cpu().numpy()
     parts = np.split(flat, np.cumsum([tensor.numel() for tensor in tensors[:-1]], dtype=np.int64))
     return [part.reshape(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]

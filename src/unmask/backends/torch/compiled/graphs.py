@@ -14,6 +14,7 @@ from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 from unmask import system
 
 COMPILER = "inductor"
+REPLAYING = ("cuda",)  # the kinds of device that have graphs of their own
 
 _MOST_VARIANTS = 1024  # of one function: buckets, times kinds of layer, times models. PyTorch would stop at 8
 
@@ -44,7 +45,7 @@ class Graphs(Generic[_Out]):
         self._captured: dict[Hashable, tuple[Callable[[], None], _Out]] = {}
 
     def __call__(self, *arguments: Hashable) -> _Out:
-        if self._device.type != "cuda":
+        if self._device.type not in REPLAYING:
             self.latest = self._run(*arguments)
             return self.latest
         if arguments not in self._captured:

@@ -14,13 +14,18 @@ from unmask.progress import say
 
 
 def open_compiled(
-    checkpoint: Checkpoint, device: str, weights: str, threads: int, page_count: PageCount
+    checkpoint: Checkpoint,
+    device: str,
+    weights: str,
+    threads: int,
+    page_count: PageCount,
+    kind: type[CompiledBackend] = CompiledBackend,
 ) -> CompiledBackend | None:
     """None if there is no use in trying."""
     if reason := _obstacle(checkpoint.architecture, device):
-        _say_eager(checkpoint.name, reason)
+        say_eager(checkpoint.name, reason)
         return None
-    backend = CompiledBackend(checkpoint, device, weights, threads, page_count)
+    backend = kind(checkpoint, device, weights, threads, page_count)
     if all_made(checkpoint.name, backend.compile):
         backend.price_rows()
         backend.description = backend.description.replace(")", ", compiled)", 1)
@@ -41,8 +46,9 @@ def all_made(name: str, first_calls: Callable[[], Sequence[Callable[[], object]]
                 say(f"Compiling {name}: graph {number} of {len(calls)}")
             call()
     except Exception as error:  # the compiler, its own compilers and the driver raise all kinds
-        first_line = str(error).strip().partition("\n")[0]
-        _say_eager(name, f"compiling failed ({type(error).__name__}: {first_line:.200})")
+        cause = getattr(error, "inner_exception", error)
+        first_line = str(cause).strip().partition("\n")[0]
+        say_eager(name, f"compiling failed ({type(cause).__name__}: {first_line:.200})")
         return False
     return True
 
@@ -50,14 +56,12 @@ def all_made(name: str, first_calls: Callable[[], Sequence[Callable[[], object]]
 def _obstacle(shape: Architecture, device: str) -> str | None:
     if device.partition(":")[0] not in BUCKETS:
         return f"steps are compiled only for {' and '.join(BUCKETS)}"
-    if shape.transformers_class:
+    if shape.torch_only:
         return "its layers are transformers' own"
     if shape.state_elements:
         return "its recurrent layers cannot be compiled"
-    if shape.window or any(spec.heads or spec.kv_from is not None for spec in shape.specs):
-        return "its kind of attention cannot be compiled"
     return None
 
 
-def _say_eager(name: str, reason: str) -> None:
+def say_eager(name: str, reason: str) -> None:
     say(f"Running {name} eagerly, as {reason}.")
