@@ -1,21 +1,20 @@
-"""How far each type of weights moves a model's predictions from float32's, beside llama.cpp's Q4_0."""
+"""How far each type of weights moves a model's predictions from float32's, beside the weights of GGUF files."""
 
 import argparse
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-import gguf
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, logging
 
 from unmask.backends.interface import Segment, causal_rows, pages_for
 from unmask.backends.native.backend import NativeBackend
-from unmask.frontend.runtime import Options, Runtime
+from unmask.backends.torch import layers
+from unmask.frontend.runtime import DEFAULT_MODEL, Options, Runtime
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.download import SMALL_MODEL
 from unmask.model import Model
+from unmask.training.attention import attend_causally
 
 Exchange = tuple[list[int], int]  # a prompt with its answer, and how many of those tokens are the answer
 
@@ -40,44 +39,51 @@ def native_logits(checkpoint: Checkpoint, weights: str, texts: Sequence[Exchange
     return torch.from_numpy(np.concatenate(logits))
 
 
-def reference_logits(model: torch.nn.Module, texts: Sequence[Exchange]) -> torch.Tensor:
-    return torch.cat([model(torch.tensor([text[:-1]]), logits_to_keep=count).logits[0] for text, count in texts])
+def float_logits(checkpoint: Checkpoint, texts: Sequence[Exchange]) -> torch.Tensor:
+    """By the torch backend's layers in float32. Only one layer is in memory at a time."""
+    shape = checkpoint.architecture
+    tokens = [text[:-1] for text, _ in texts]
+    lengths = [len(own) for own in tokens]
+    x = torch.from_numpy(checkpoint.table("embed.weight")[[token for own in tokens for token in own]])
+    turn = layers.turn_at(shape.rope, torch.cat([torch.arange(length) for length in lengths]))
 
+    def read(*names: str) -> layers.Weights:
+        return {name: torch.from_numpy(checkpoint.read(name)) for name in names}
 
-def round_to_q4_0(model: torch.nn.Module) -> None:
-    """Only the layers' weights: the head, activations and cache stay in float32, which can but flatter Q4_0."""
-    kind = gguf.GGMLQuantizationType.Q4_0
-    for name, weight in model.named_parameters():
-        if weight.ndim == 2 and ".layers." in name:
-            weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(force=True), kind), kind)))
+    for layer in range(shape.layers):
+        weights = read(*(f"layers.{layer}.{name}" for name in shape.layer_shapes(layer)))
+        x = layers.run_layer(weights, layer, x, shape, turn, attend_causally(lengths))
+    answers = [rows[-answered:] for rows, (_, answered) in zip(x.split(lengths), texts, strict=True)]
+    return layers.logits(read("norm.weight", "head.weight"), torch.cat(answers), shape.eps)
 
 
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks quantisation", description=__doc__)
-    parser.add_argument("--model", default=SMALL_MODEL)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--gguf", type=Path, nargs="+", default=[], help="rounded copies of the same model")
+    parser.add_argument("--each", type=int, default=4, help="prompts of each kind")
     parser.add_argument("--prompts", type=Path, default=Path(__file__).with_name("prompts.json"))
-    parser.add_argument("--max-tokens", type=int, default=96)
+    parser.add_argument("--max-tokens", type=int, default=160)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
-    logging.disable_progress_bar()
     torch.set_num_threads(args.threads)
 
-    prompts = [prompt for own in json.loads(args.prompts.read_bytes()).values() for prompt in own]
-    texts, checkpoint = exchanges(args.model, prompts, args.max_tokens, args.threads), Checkpoint(args.model)
-    reference = AutoModelForCausalLM.from_pretrained(checkpoint.folder, dtype=torch.float32)
-    wanted = reference_logits(reference, texts).log_softmax(1)
+    prompts = [prompt for own in json.loads(args.prompts.read_bytes()).values() for prompt in own[: args.each]]
+    texts = exchanges(args.model, prompts, args.max_tokens, args.threads)
+    checkpoint = Checkpoint(args.model)
+    wanted = float_logits(checkpoint, texts).log_softmax(1)
     print(f"{len(wanted)} answer tokens of {len(texts)} prompts")
 
     def report(name: str, logits: torch.Tensor) -> None:
         divergence = (wanted.exp() * (wanted - logits.log_softmax(1))).sum(1).mean()
         same = (wanted.argmax(1) == logits.argmax(1)).float().mean()
-        print(f"{name:5} KL divergence {divergence:.4f}, same first choice {same:.1%}", flush=True)
+        print(f"{name}: KL divergence {divergence:.4f}, same first choice {same:.1%}", flush=True)
 
     for weights in ("int8", "int4"):
         report(weights, native_logits(checkpoint, weights, texts, args.threads))
-    round_to_q4_0(reference)
-    report("Q4_0", reference_logits(reference, texts))
+    for path in args.gguf:  # its activations and cache are not rounded, which can but flatter it
+        report(path.name, float_logits(Checkpoint(path), texts))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Attention in training: within one text, and for many noisy blocks that share one clean text."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from unmask.backends.torch.layers import Attend
 
 
 def attend_blocks(
@@ -19,6 +22,16 @@ def attend_blocks(
     of_context, of_block = weights.split([len(keys), queries.shape[1]], dim=-1)
     mixed = torch.einsum("hbsgc,chd->bshgd", of_context, values)
     return (mixed + torch.einsum("hbsgt,bthd->bshgd", of_block, own_values)).flatten(2, 3).flatten(0, 1)
+
+
+def attend_causally(lengths: Sequence[int]) -> Attend:
+    """For texts of these lengths, whose rows follow one another."""
+
+    def attend(_: int, *parts: Tensor) -> Tensor:
+        texts = zip(*(part.split(list(lengths)) for part in parts), strict=True)
+        return torch.cat([attend_within(text, None) for text in texts])
+
+    return attend
 
 
 def attend_within(parts: tuple[Tensor, ...], visible: Tensor | None) -> Tensor:
