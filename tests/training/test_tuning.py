@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.decoding.test_draft_model import text_of, write_model
-from tests.support import tiny
+from tests.support import layered, tiny
 from unmask.backends.interface import Segment, causal_rows
 from unmask.backends.native.backend import NativeBackend
 from unmask.constraints.grammar import Vocabulary
@@ -20,6 +20,7 @@ from unmask.model import Model
 from unmask.training.corpus import WrittenAnswer
 from unmask.training.draft_model.examples import Translator
 from unmask.training.draft_model.objective import DraftStudent
+from unmask.training.student import unchanged
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +108,9 @@ def test_train_tunes_a_draft_model_that_is_then_found(large, small, command, ope
     model = Model(runtime)
     answers = [model.complete(tiny.tokens(9), max_tokens=24, seed=1, decoding=own) for own in ("plain", "verified")]
     assert answers[0].token_ids == answers[1].token_ids
+
+
+def test_layers_that_training_lacks_are_refused_by_name(tmp_path):
+    layered.write_family(tmp_path, "mistral")
+    with pytest.raises(UnmaskError, match="has sliding windows, which cannot be trained"):
+        unchanged(TuningRecipe(2, "a teacher", "any"), Checkpoint(tmp_path))

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from unmask.backends.torch import layers
+from unmask.errors import UnmaskError
 from unmask.loading.changes import AnyRecipe, Changes, Recipe
 from unmask.loading.checkpoint import Checkpoint
 from unmask.storage import Floats
-from unmask.training.attention import attend_within
+from unmask.training.attention import attend_causally
 from unmask.training.damping import dampers
 from unmask.training.objective import Learner, Leg
 from unmask.training.precision import has_bfloat16
@@ -27,6 +28,7 @@ _UNITS = {"mask": 8, "inward": 0.5, "outward": 4, "matrix": 0.5, "vector": 0.1}
 
 def unchanged(recipe: AnyRecipe, parent: Checkpoint) -> Changes[AnyRecipe]:
     """The parent itself. A mask starts as its average token."""
+    _refuse_untrainable(parent)
     random = np.random.default_rng(0)
 
     def initial(name: str, shape: tuple[int, ...]) -> Floats:
@@ -36,6 +38,17 @@ def unchanged(recipe: AnyRecipe, parent: Checkpoint) -> Changes[AnyRecipe]:
 
     tensors = {name: initial(name, shape) for name, shape in recipe.shapes(parent.architecture).items()}
     return Changes(recipe, tensors, [])
+
+
+def _refuse_untrainable(parent: Checkpoint) -> None:
+    shape = parent.architecture
+    obstacles = {
+        "sliding windows": shape.window,
+        "recurrent layers": shape.state_elements,
+        "scaled or per-layer embeddings": shape.embedding_scale != 1 or shape.layer_embedding,
+    }
+    if found := [name for name, present in obstacles.items() if present]:
+        raise UnmaskError(f"{parent.name} has {' and '.join(found)}, which cannot be trained here; name another model.")
 
 
 class Student(Learner):
@@ -95,12 +108,8 @@ class Student(Learner):
         x = weights["embed.weight"][self._tensor(np.concatenate(texts))]
         turn = layers.turn_at(self._shape.rope, self._tensor(np.concatenate([np.arange(own) for own in lengths])))
 
-        def attend(_: int, *parts: Tensor) -> Tensor:
-            own_parts = zip(*(part.split(lengths) for part in parts), strict=True)
-            return torch.cat([attend_within(own, None) for own in own_parts])
-
         for layer in range(self._shape.layers):
-            x = layers.run_layer(weights, layer, x, self._shape, turn, attend)
+            x = layers.run_layer(weights, layer, x, self._shape, turn, attend_causally(lengths))
         return x.split(lengths)
 
     def _logprobs(self, states: Tensor, mentioned: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:

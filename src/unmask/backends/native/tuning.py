@@ -42,7 +42,7 @@ class _TimedMatrix(NamedTuple):
     size: int  # in bytes
 
 
-def time_rows(machine: _core.Machine, packed: Packed, choose_prefetch: bool = False) -> list[float]:
+def time_rows(machine: _core.Machine, packed: Packed) -> list[float]:
     """The time of the products for 1, 2, ... 32 rows, relative to one row's. Empty if the model is too small.
 
     The first model with its type of weights also chooses the machine's schedules for that type.
