@@ -32,14 +32,14 @@ class ModelDrafter(Drafter):
         self._tokenizer = tokenizer
 
     def start(self, params: GenerationParams, tokens: Sequence[int]) -> DraftState:
-        return _ModelState(params, tokens, self.model, self._tokenizer)
+        return ModelState(params, tokens, self.model, self._tokenizer)
 
     def propose(self, requests: Sequence[DraftRequest]) -> list[Tree]:
         """The requests' searches go in step, and share each pass."""
         running: dict[Passes, SegmentOutput | None] = {
             request.state.passes(request, len(requests)): None
             for request in requests
-            if isinstance(request.state, _ModelState)
+            if isinstance(request.state, ModelState)
         }
         while planned := {own: segment for own, output in running.items() if (segment := _resume(own, output))}:
             running = dict(zip(planned, self.model.backend.run(list(planned.values())), strict=True))
@@ -58,7 +58,7 @@ def _resume(passes: Passes, output: SegmentOutput | None) -> Segment | None:
         return None
 
 
-class _ModelState(DraftState):
+class ModelState(DraftState):
     def __init__(
         self, params: GenerationParams, tokens: Sequence[int], model: DraftModel, tokenizer: Tokenizer
     ) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from unmask.backends.beams import BeamSearch, Branch
 from unmask.backends.interface import Segment, causal_rows
 from unmask.decoding.decoder import GenerationParams
-from unmask.decoding.speculative.draft_model.drafter import ModelDrafter, _ModelState
+from unmask.decoding.speculative.draft_model.drafter import ModelDrafter, ModelState
 from unmask.decoding.speculative.draft_model.seams import TextEnd
-from unmask.decoding.speculative.draft_model.search import _NEGLIGIBLE, SHARPNESS, Candidate, Search
+from unmask.decoding.speculative.draft_model.search import NEGLIGIBLE, SHARPNESS, Candidate, Search
 from unmask.decoding.speculative.drafter import Drafter, DraftRequest, DraftState
 from unmask.decoding.speculative.tree import USUAL_BEST_CHILD, Tree
 
@@ -45,7 +45,7 @@ def best_depth(price: float) -> int:
     return max(range(1, _MAX_DEPTH + 1), key=rate)
 
 
-class _FixedState(_ModelState):
+class _FixedState(ModelState):
     def plan(self, request: DraftRequest) -> Segment | None:
         """All that the draft model has not read, since rows are cheap on a device. None if it sits this cycle out."""
         self._distributions = {}
@@ -70,7 +70,7 @@ class _FinishedSearch(Search):
         self._last.probability = 1.0
         candidates: dict[int, Candidate] = {-1: self._last}
         for index, (parent, token, logprob) in enumerate(branches):
-            if parent not in candidates or not math.exp(logprob) > _NEGLIGIBLE:
+            if parent not in candidates or not math.exp(logprob) > NEGLIGIBLE:
                 continue
             if (translated := self._translate((*candidates[parent].path, token))) is not None:
                 candidates[index] = child = candidates[parent].child(token)

@@ -23,7 +23,7 @@ WIDTH = 3  # candidates that a pass expands, beside those that are guessed to fo
 _GUESSED_ROWS = 8
 SHARPNESS = 1.25  # the large model agrees with a favourite more often than the small one's own doubt suggests
 _DOUBT = 0.5  # the power of the top tokens' total that stays with them
-_NEGLIGIBLE = 0.015
+NEGLIGIBLE = 0.015
 
 
 @dataclass(eq=False, slots=True)
@@ -172,7 +172,7 @@ class Search:
         odds = {token: math.exp(SHARPNESS * logprob) for token, logprob in logprobs.items()}
         # At the settled text's end, what cannot come next makes the rest likelier. So there, nothing is negligible.
         at_the_end = not parent.translated
-        least = 0 if at_the_end else _NEGLIGIBLE * sum(odds.values()) / parent.probability
+        least = 0 if at_the_end else NEGLIGIBLE * sum(odds.values()) / parent.probability
         translations = {token: self._translate((*parent.path, token)) for token, odd in odds.items() if odd > least}
         possible = {token: own for token, own in translations.items() if own is not None}
         total = sum(odds[token] for token in possible) if at_the_end else sum(odds.values())
