@@ -25,7 +25,8 @@ def same_choices(backend: NativeBackend, prompt: list[int], answer: list[int]) -
     text = prompt + answer[:-1]
     wanted = [LogitsRequest(row) for row in range(len(prompt) - 1, len(text))]
     [output] = backend.run([Segment(range(pages_for(len(text))), causal_rows(text, 0), wanted, top=1)])
-    return sum(sample.top[0][0] == token for sample, token in zip(output.samples, answer, strict=True))
+    choices = [sample.top[0][0] for sample in output.samples if sample]
+    return sum(ours == theirs for ours, theirs in zip(choices, answer, strict=True))
 
 
 def main() -> None:

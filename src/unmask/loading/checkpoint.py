@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 Admit = Callable[[Architecture], Needs]
 
-_BY_FINAL_NORM = {
+# The fingerprints of models that have a bundled drafter, by a hash of their final norm.
+_ORIGINALS = {
     "63e40617963ad8b0": "f8c74c33060fdf95",  # SmolLM2-360M-Instruct
     "2892bc105804c537": "a8e0e355eafbf910",  # SmolLM3-3B
 }
@@ -117,8 +118,10 @@ class Checkpoint(StoredTensors):
 
         Quantising leaves the norms as they were. So do some fine-tunes, which the drafter can only fit less well.
         """
-        original = _BY_FINAL_NORM.get(hashlib.sha256(self.read("norm.weight")).hexdigest()[:16]) if self._gguf else None
-        return original or self.fingerprint
+        if not self._gguf:
+            return self.fingerprint
+        norm = hashlib.sha256(self.read("norm.weight").tobytes()).hexdigest()[:16]
+        return _ORIGINALS.get(norm) or self.fingerprint
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:

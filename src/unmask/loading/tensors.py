@@ -39,7 +39,8 @@ def stored_shapes(layout: Layout) -> Shapes:
 
 
 class WeightFile(Protocol):
-    path: Path
+    @property
+    def path(self) -> Path: ...
 
 
 class Weights(ABC):
