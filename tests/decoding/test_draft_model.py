@@ -1,5 +1,6 @@
 """A small model drafts for a large one. Whatever it writes, and however it splits text, only the speed changes."""
 
+import itertools
 import random
 import time
 
@@ -11,6 +12,7 @@ from tests.support.scripted import speak
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import PAGE
 from unmask.decoding.speculative import choose
+from unmask.decoding.speculative.draft_model.sequence import DraftSequence
 from unmask.errors import UnmaskError
 from unmask.families import smollm3
 from unmask.model import Model
@@ -101,7 +103,12 @@ def teach(runtime, answer):
         written.update({(target, slot): written.get((source, slot)) for slot in range(PAGE)})
         type(backend).copy_page(backend, source, target)
 
-    backend.run, backend.copy_page = run, copy_page
+    def keep(pages, slots, start):
+        for source, target in zip(slots, itertools.count(start)):
+            written[pages[target // PAGE], target % PAGE] = written[pages[source // PAGE], source % PAGE]
+        type(backend).keep(backend, pages, slots, start)
+
+    backend.run, backend.copy_page, backend.keep = run, copy_page, keep
     return passes
 
 
@@ -239,3 +246,24 @@ def test_a_diffusion_model_neither_drafts_nor_is_drafted_for(large, open_runtime
         open_runtime(large, draft_model=golden.FOLDER / "llada")
     with pytest.raises(UnmaskError, match="takes no draft model"):
         open_runtime(golden.FOLDER / "llada", draft_model=large)
+
+
+def test_keys_kept_from_a_search_draft_as_those_read_again(large, small, open_runtime, monkeypatch):
+    runtime = open_runtime(large, draft_model=small)
+    answer = text_of(3, 60)
+    speak(runtime, answer)
+    teach(runtime, answer)
+    backend = runtime.engine.drafter.model.backend
+    run = backend.run
+
+    def passes():
+        seen = []
+        monkeypatch.setattr(backend, "run", lambda segments: seen.append((segments[0], *run(segments))) or seen[-1][1:])
+        Model(runtime).chat("Go on.", cache_prompt=False, **GREEDY)
+        return sum(len(segment.rows) for segment, _ in seen), seen
+
+    kept_rows, kept = passes()
+    monkeypatch.setattr(DraftSequence, "keep", lambda *_: None)
+    read_rows, read = passes()
+    assert kept_rows < read_rows
+    assert [output.samples for _, output in kept] == [output.samples for _, output in read]

@@ -1,6 +1,6 @@
 """Guesses what comes next from what followed the same tokens earlier in the text."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from unmask.backends.interface import Guess
@@ -29,24 +29,27 @@ class Lookup:
         self._ends: defaultdict[int, list[int]] = defaultdict(list)
         self._length = 0
         self.matches: Matches = {}
+        self._earlier: deque[Matches] = deque(maxlen=_LONGEST)  # as they were before each of the latest tokens
 
     def advance(self, length: int) -> None:
         """Takes in the text's first `length` tokens."""
         for index in range(self._length, length):
             token = self._tokens[index]
             self._length = index + 1
-            self.matches = self.after(self.matches, token) if length - index <= _LONGEST else {}
+            self._earlier.append(self.matches)
+            self.matches = self.after(self.matches, token) if length - index <= 2 * _LONGEST else {}
             self._ends[token].append(index + 1)
 
     def rewind(self, length: int) -> None:
         """Forgets all but the first `length` tokens, before the text changes after them."""
-        if length < self._length:
-            replayed = max(0, length - _LONGEST)
-            for token in self._tokens[replayed : self._length]:
-                self._ends[token].pop()
-            self._length = replayed
-            self.matches = {}
-            self.advance(length)
+        if length >= self._length:
+            return
+        is_remembered = self._length - length <= len(self._earlier)
+        while self._length > (length if is_remembered else max(0, length - 2 * _LONGEST)):
+            self._length -= 1
+            self._ends[self._tokens[self._length]].pop()
+            self.matches = self._earlier.pop() if self._earlier else {}
+        self.advance(length)
 
     def after(self, matches: Matches, token: int) -> Matches:
         """The matches of a text that has `matches`, once `token` is added to it."""

@@ -1,5 +1,6 @@
 """When the draft model runs, for how many passes, and how its word is weighed against the context's."""
 
+import functools
 from collections.abc import Generator, Sequence
 
 from unmask.backends.interface import Guess, Segment, SegmentOutput
@@ -82,6 +83,7 @@ class ModelState(DraftState):
         sequence = self._sequence
         model = self._model
 
+        @functools.cache
         def own_time(rows: int) -> float:
             return model.backend.cost(rows * sharing, len(sequence.tokens), sharing)
 
@@ -152,7 +154,7 @@ class ModelState(DraftState):
             self._sequence.release()
             return False
         if search:
-            search.pass_on_states()
+            search.hand_over()
         return True
 
     def _begin(self, request: DraftRequest, anchor: int) -> None:

@@ -73,6 +73,6 @@ class _FinishedSearch(Search):
             if parent not in candidates or not math.exp(logprob) > NEGLIGIBLE:
                 continue
             if (translated := self._translate((*candidates[parent].path, token))) is not None:
-                candidates[index] = child = candidates[parent].child(token)
+                candidates[index] = child = self._child(candidates[parent], token)
                 child.translated = translated
                 child.probability = math.exp(logprob)

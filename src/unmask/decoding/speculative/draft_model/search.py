@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -37,16 +37,6 @@ class Candidate:
     hidden_state: Floats | None = None
     children: dict[int, "Candidate"] = field(default_factory=dict)
 
-    def child(self, token: int) -> "Candidate":
-        if token not in self.children:
-            self.children[token] = Candidate((*self.path, token), self)
-        return self.children[token]
-
-    def descendants(self) -> Iterator["Candidate"]:
-        for child in self.children.values():
-            yield child
-            yield from child.descendants()
-
 
 class Search:
     """Its root is the last token but one: the text may end inside a token that the draft model would write whole."""
@@ -61,7 +51,8 @@ class Search:
         self._before = TextEnd(sequence.model.tokenizer, sequence.tokens[:-1])
         self._known = self._before.text_of(sequence.tokens[-1:])
         self._root = Candidate((), probability=1.0, priority=1.0)
-        self._last = self._root.child(sequence.tokens[-1])
+        self._candidates: list[Candidate] = []  # all but the root
+        self._last = self._child(self._root, sequence.tokens[-1])
         self._rows: list[Candidate] = []
         self._planned: list[Candidate] = []
 
@@ -71,7 +62,7 @@ class Search:
             return [self._last]
         room = min(WIDTH, MAX_TREE_ROWS - len(self._rows))
         max_length = min(self._request.max_depth, self._request.budget.rows - 1)
-        unexpanded = (own for own in self._root.descendants() if own.row is None and len(own.translated) < max_length)
+        unexpanded = (own for own in self._candidates if own.row is None and len(own.translated) < max_length)
         return sorted(unexpanded, key=lambda own: -own.priority)[:room]
 
     def plan(self, frontier: Sequence[Candidate]) -> Segment:
@@ -117,25 +108,30 @@ class Search:
                 distributions[path[:-1]][path[-1]] = min(1.0, mass / masses[path[:-1]])
         return distributions
 
-    def pass_on_states(self) -> None:
-        """Once the text has grown along the tree, the draft model's drafter need not wait for the next pass."""
-        tokens = self._sequence.tokens
-        states = []
-        candidate: Candidate | None = self._root
-        if self._sequence.cached < min(self._start, len(tokens) - 2):  # the text was split anew before the root
-            return
-        for token in tokens[self._start :]:
-            if candidate is None or candidate.hidden_state is None:
+    def hand_over(self) -> None:
+        """Once the text has grown along the tree, what was computed on that path need not be computed again."""
+        sequence = self._sequence
+        if len(sequence.tokens) <= self._start or sequence.cached < min(self._start, len(sequence.tokens) - 2):
+            return  # the text was split anew before the root
+        path = [self._root]
+        for token in sequence.tokens[self._start : -1]:
+            if (child := path[-1].children.get(token)) is None or child.row is None:
                 break
-            states.append(candidate.hidden_state)
-            candidate = candidate.children.get(token)
-        if states:
-            self._sequence.observe(self._start - 1, np.array(states))
+            path.append(child)
+        if states := [own.hidden_state for own in path if own.hidden_state is not None]:
+            sequence.observe(self._start - 1, np.array(states))
+        sequence.keep([self._start + own.row for own in path if own.row is not None])
+
+    def _child(self, parent: Candidate, token: int) -> Candidate:
+        if token not in parent.children:
+            parent.children[token] = Candidate((*parent.path, token), parent)
+            self._candidates.append(parent.children[token])
+        return parent.children[token]
 
     def _masses(self, weight: Callable[[Candidate], float]) -> dict[Path, float]:
         """What a candidate's children do not account for belongs to every prefix of its own translation."""
         masses = defaultdict[Path, float](float, {(): 1.0})
-        for candidate in self._root.descendants():
+        for candidate in self._candidates:
             left = weight(candidate) - sum(map(weight, candidate.children.values()))
             for length in range(1, len(candidate.translated) + 1):
                 masses[candidate.translated[:length]] += left
@@ -154,7 +150,7 @@ class Search:
         candidates = {root: candidate}
         for node in guessed[:_GUESSED_ROWS]:
             assert node.parent is not None
-            candidates[node] = candidates[node.parent].child(node.token)
+            candidates[node] = self._child(candidates[node.parent], node.token)
         return list(candidates.values())[1:]
 
     def _judge_guess(self, candidate: Candidate) -> None:
@@ -182,7 +178,7 @@ class Search:
         noisy = {token: share * self._noise(parent, possible[token]) for token, share in shares.items()}
         noisy_total = sum(noisy.values()) + max(0.0, 1 - sum(shares.values()))
         for token, translated in possible.items():
-            child = parent.child(token)
+            child = self._child(parent, token)
             child.translated = translated
             child.probability = parent.probability * shares[token]
             child.priority = parent.priority * noisy[token] / noisy_total

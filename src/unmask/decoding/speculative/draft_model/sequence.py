@@ -93,6 +93,12 @@ class DraftSequence:
             self.observe(self.cached, output.states[:rows])
         self.cached += rows
 
+    def keep(self, slots: Sequence[int]) -> None:
+        """Takes the keys and values of the text's next tokens from where a search left them."""
+        if kept := slots[: self.prefill_left]:
+            self.model.backend.keep(self.pages, kept, self.cached)
+            self.cached += len(kept)
+
     def observe(self, start: int, hidden_states: Floats) -> None:
         """Shows the draft model's own drafter its states for the text's own tokens."""
         self._follow([self.tokens[-1]])
