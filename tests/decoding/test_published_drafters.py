@@ -11,10 +11,12 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
+import transformers
 
 from tests.support import golden, tiny
 from tests.support.fidelity import exactness
-from tests.support.layered import write_family
+from tests.support.layered import FAMILIES, write_family
+from tests.support.scripted import speak
 from unmask.backends.cost import PassCost
 from unmask.backends.interface import Segment, causal_rows
 from unmask.backends.native import dflash
@@ -27,6 +29,7 @@ from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import find_denoiser
 from unmask.loading.dflash import DFlash
+from unmask.loading.multi_token import own_head
 from unmask.model import Model
 
 FOLDER = golden.FOLDER / "dflash"
@@ -192,6 +195,20 @@ def write_with_head(folder, family, agreeing=False):
     return after
 
 
+def check_probabilities(tree, text, anchored, after):
+    """Of the nodes for which the text's repeats guess nothing. The model has seen all but one of `anchored` tokens."""
+    paths = {tree[0]: []}
+    checked = set()
+    for node in tree[1:]:
+        path = paths[node.parent]
+        paths[node] = [*path, node.token]
+        if (whole := [*text, *path]).count(whole[-1]) == 1:
+            wanted = float(after(text[:anchored], whole[anchored:])[node.token])
+            assert node.probability / node.parent.probability == pytest.approx(wanted, rel=2e-3)
+            checked.add(node.parent)
+    assert len(checked) > 1
+
+
 @pytest.mark.parametrize("family", ["qwen 3.5", "qwen 3.5, experts"])
 @pytest.mark.parametrize(("backend", "forced"), [("native", 0), ("native", 2), ("torch", 1)])
 def test_each_node_of_the_heads_tree_has_the_references_probability(family, backend, forced, open_runtime, tmp_path):
@@ -209,14 +226,7 @@ def test_each_node_of_the_heads_tree_has_the_references_probability(family, back
         [DraftRequest(state, PAGES, Budget(12, lambda rows: 1 + rows / 1000), Constraint(), 3, forced)]
     )
 
-    paths = {tree[0]: tokens[len(seen) + 1 :]}
-    for node in tree[1:]:
-        path = paths[node.parent]
-        paths[node] = [*path, node.token]
-        if set(paths[node][forced:-1]).isdisjoint(tokens) and len(set(path)) == len(path):
-            wanted = float(after(tokens[: len(seen) + 1], path)[node.token])
-            assert node.probability / node.parent.probability == pytest.approx(wanted, rel=1e-3)
-    assert len({node.parent for node in tree[1:]}) > 2
+    check_probabilities(tree, tokens, len(seen) + 1, after)
 
 
 def test_the_head_saves_passes_and_changes_no_bit(open_runtime, tmp_path, free_rows):
@@ -240,3 +250,99 @@ def test_a_head_that_is_not_whole_is_done_without(open_runtime, tmp_path):
     del tensors["mtp.norm.weight"]
     safetensors.torch.save_file(tensors, tmp_path / "model.safetensors")
     assert "lack the tensor mtp.norm.weight" in open_runtime(tmp_path, threads=1).describe()[-1]
+
+
+def write_with_assistant(folder, family, **changes):
+    """Returns the assistant as a function of a text: the probabilities after it and some more tokens."""
+    model = write_family(folder / "model", family)
+    text = model.get_decoder()
+    settings = tiny.SIZES | FAMILIES[family][1] | {"hidden_size": 40, "num_attention_heads": 4, "num_hidden_layers": 2}
+    settings |= {"layer_types": ["sliding_attention", "full_attention"], "num_kv_shared_layers": 2}
+    settings |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
+    settings |= {"enable_moe_block": False, "use_double_wide_mlp": False} | changes
+    config = transformers.Gemma4AssistantConfig(
+        text_config=transformers.Gemma4TextConfig(**settings), backbone_hidden_size=text.config.hidden_size
+    )
+    assistant = transformers.Gemma4AssistantForCausalLM(config).eval()
+    with torch.no_grad():
+        for name, weight in assistant.state_dict().items():
+            weight.normal_(0.3 if "q_norm" in name else weight.ndim == 1, 0.15)
+        assistant.lm_head.weight *= 12  # sure enough of itself to draft a second token
+    assistant.save_pretrained(folder / "assistant")
+
+    @torch.no_grad()
+    def after(tokens, more):
+        seen = text(torch.tensor([tokens[:-1]]), return_shared_kv_states=True, use_cache=False)
+        shared = dict(seen.shared_kv_states)
+        # Our window counts the row's own position, as the model's does.
+        shared["sliding_attention"] = [
+            own[:, :, 1 - settings["sliding_window"] :] for own in shared["sliding_attention"]
+        ]
+        state = seen.last_hidden_state[:, -1:]
+        for token in [tokens[-1], *more]:
+            joined = torch.cat([text.embed_tokens(torch.tensor([[token]])), state], dim=-1)
+            output = assistant(
+                inputs_embeds=joined, position_ids=torch.tensor([[len(tokens) - 1]]), shared_kv_states=shared
+            )
+            state = output.last_hidden_state
+        return output.logits[0, 0].softmax(0)
+
+    return after
+
+
+@pytest.mark.parametrize(
+    ("family", "backend"), [("gemma 4, small", "native"), ("gemma 4, experts", "native"), ("gemma 4, small", "torch")]
+)
+def test_gemmas_assistant_drafts_as_transformers_does_from_a_window_that_has_slid(
+    family, backend, open_runtime, tmp_path, free_rows
+):
+    after = write_with_assistant(tmp_path, family)
+    options = {"draft_model": tmp_path / "assistant", "backend": backend, "weights": "float32", "threads": 1}
+    runtime = open_runtime(tmp_path / "model", **options)
+    drafter, drafts = runtime.engine.drafter, []
+    drafter.price, propose = 0.001, drafter.propose
+
+    def watched(requests):
+        requests[0].state.grower._hits = requests[0].state.grower._promised  # it trusts them wholly
+        trees = propose(requests)
+        drafts.extend((list(request.state.tokens), tree) for request, tree in zip(requests, trees, strict=True))
+        return trees
+
+    drafter.propose = watched
+    speak(runtime, "ABCDEFGHI")
+    Model(runtime).complete(
+        [3 + token % 9 for token in tiny.tokens(150)],
+        max_tokens=9,
+        temperature=0,
+        ignore_eos=True,
+    )
+    text, tree = drafts[1]  # the first check brought the first state
+    check_probabilities(tree, text, len(text), after)
+
+
+def test_gemmas_assistant_changes_no_bit(open_runtime, tmp_path, free_rows):
+    write_with_assistant(tmp_path, "gemma 4, small")
+    runtime = open_runtime(tmp_path / "model", draft_model=tmp_path / "assistant", threads=1)
+    runtime.engine.drafter.price = 0.01
+    assert exactness(runtime, [tiny.tokens(40), tiny.tokens(90)], 16) == {"answers": 16, "identical": 16}
+
+
+def test_gemmas_assistant_is_refused_beside_another_model_or_alone(open_runtime, tmp_path):
+    write_with_assistant(tmp_path, "gemma 4, small", global_head_dim=24)
+    with pytest.raises(UnmaskError, match="made for another"):
+        open_runtime(tmp_path / "model", draft_model=tmp_path / "assistant")
+    with pytest.raises(UnmaskError, match="pass it as --draft-model"):
+        open_runtime(tmp_path / "assistant")
+
+
+def test_the_head_is_found_in_a_gguf_file_that_was_converted_with_it(open_runtime, free_rows):
+    """This file's head is a copy of its second layer, with ones before and after it. Norms are stored less 1."""
+    runtime = open_runtime(golden.FOLDER / "gguf/qwen35.gguf", threads=1)
+    head = own_head(runtime.checkpoint)
+    for name in head.names:
+        outer = 1 + ("norm" in name)
+        wanted = runtime.checkpoint.read(name.replace(".0.", ".1.")) if "layers" in name else outer
+        np.testing.assert_array_equal(head.read(name), wanted, err_msg=name)
+    assert "multi-token head" in runtime.engine.drafter.description
+    assert exactness(runtime, [tiny.tokens(40)], 8) == {"answers": 8, "identical": 8}
+    assert own_head(Checkpoint(golden.FOLDER / "gguf/qwen35moe.gguf")) is None

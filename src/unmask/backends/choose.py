@@ -9,9 +9,11 @@ from typing import Literal, NamedTuple
 from unmask import _core, system
 from unmask.backends.interface import PAGE, Backend, Denoiser, pages_for
 from unmask.backends.memory import Footprint, fitting
+from unmask.backends.multi_token import MultiTokenHead
 from unmask.backends.native.backend import NativeBackend, chosen_kernels
 from unmask.backends.native.denoiser import NativeDenoiser
 from unmask.backends.native.dflash import NativeDFlash
+from unmask.backends.native.multi_token import NativeHead
 from unmask.backends.native.packed_model import packed_bytes
 from unmask.errors import UnmaskError
 from unmask.families.architecture import Architecture
@@ -19,6 +21,7 @@ from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import DenoiserWeights
 from unmask.loading.dflash import DFlash, is_dflash
 from unmask.loading.download import Needs
+from unmask.loading.multi_token import HeadWeights
 from unmask.progress import gigabytes
 
 BackendName = Literal["auto", "native", "torch"]
@@ -122,6 +125,15 @@ def open_denoiser(path: Path, checkpoint: Checkpoint, backend: Backend) -> Denoi
     from unmask.backends.torch import open_torch_dflash
 
     return open_torch_dflash(DFlash(path, checkpoint), backend)
+
+
+def open_head(weights: HeadWeights, backend: Backend) -> MultiTokenHead:
+    """It borrows the model's embedding, so it runs where that is."""
+    if isinstance(backend, NativeBackend):
+        return NativeHead(weights, backend)
+    from unmask.backends.torch import open_torch_head
+
+    return open_torch_head(weights, backend)
 
 
 def _machine_beside(backend: Backend) -> _core.Machine:

@@ -106,7 +106,7 @@ class TaggedArguments:
             extra = self._extra(list(properties), Demands([] if patterned else branch.all("additionalProperties")))
         self.exact &= not patterned and not branch.all("propertyNames")
         members = self._compiler.members(branch, listed, [extra] if extra else [])
-        return members and members.grammar(self._rules, "", literal(AFTER_TAGS))
+        return members.grammar(self._rules, "", literal(AFTER_TAGS)) if members else None
 
     def _member(self, key: str, alternatives: Sequence[Demands]) -> str | None:
         value = None if AFTER_KEY in key else self._value(key, alternatives)

@@ -10,6 +10,7 @@ from unmask.families import (
     dream,
     fast_dllm,
     gemma4,
+    gemma4_assistant,
     llada,
     llada2,
     llama,
@@ -72,6 +73,8 @@ def family_of(config: Config) -> Family:
         raise UnmaskError(
             f"{config.origin} describes a denoiser; pass it as --denoiser, beside the model that it fits."
         )
+    if name in gemma4_assistant.CLASSES:
+        raise UnmaskError(f"{config.origin} describes a multi-token head; pass it as --draft-model, beside its model.")
     if name not in FAMILIES:
         raise UnmaskError(
             f"{config.origin} describes an unsupported architecture, {name:.80} "

@@ -139,7 +139,7 @@ class DenoiserWeights:
             raise UnmaskError(f"{path} is not a denoiser; name one that `unmask train` made.")
         if file.metadata.get("version") != FORMAT_VERSION:
             raise UnmaskError(f"{path} has format version {file.metadata.get('version')}; upgrade unmask to open it.")
-        if file.metadata.get("fingerprint") != checkpoint.fingerprint:
+        if file.metadata.get("fingerprint") not in (checkpoint.fingerprint, checkpoint.original_fingerprint):
             raise UnmaskError(
                 f"The denoiser {path} was made for another model, {file.metadata.get('model')}, not for these weights "
                 f"of {checkpoint.name}; make one for them with `unmask train`."
@@ -192,4 +192,5 @@ def find_denoiser(checkpoint: Checkpoint, source: str | Path | None = None) -> P
     if (trained := trained_folder(checkpoint) / FILE_NAME).exists():
         return trained
     bundled = sorted(_BUNDLED.glob(f"*/{FILE_NAME}"))
-    return next((p for p in bundled if TensorFile(p).metadata.get("fingerprint") == checkpoint.fingerprint), None)
+    wanted = checkpoint.original_fingerprint
+    return next((path for path in bundled if TensorFile(path).metadata.get("fingerprint") == wanted), None)

@@ -158,7 +158,8 @@ def _own_settings(config: Config) -> Config:
 def _read_layers(config: Config, block: int) -> tuple[Architecture, tuple[bool, ...]]:
     """And for each layer, whether a slot sees only those before it."""
     body = qwen3.architecture(config.overridden(layer_types=None, use_sliding_window=None))
-    window = config.size("sliding_window", least=block) if config.get("use_sliding_window") else None
+    windowed = config.get("use_sliding_window", config.get("sliding_window"))
+    window = config.size("sliding_window", least=block) if windowed else None
     first_sliding = config.size("max_window_layers", 28, least=0) if window else body.layers
     usual = [_SLIDING if index >= first_sliding else "full_attention" for index in range(body.layers)]
     sliding = [kind == _SLIDING for kind in layer_types(config, usual, "full_attention", _SLIDING)]

@@ -1,24 +1,53 @@
-"""A model's own multi-token head, which lies among its weights."""
+"""A model's multi-token head: among its own weights, as Qwen3.5's is, or published apart, as Gemma 4's is."""
 
-from unmask.families import qwen3_5_head
+import contextlib
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from unmask.errors import UnmaskError
+from unmask.families import gemma4_assistant, qwen3_5_head
+from unmask.families.config import Config
 from unmask.families.layout import Layout
+from unmask.loading import hub
 from unmask.loading.checkpoint import Checkpoint
-from unmask.loading.tensors import StoredTensors
+from unmask.loading.tensors import StoredTensors, Weights
+from unmask.storage import read_json
 
 
 class HeadWeights(StoredTensors):
-    """Its tensors are `layers.0.*` and `norm.weight`, after `fuse`, which joins a normed token and a normed state."""
+    """`fuse` joins a token's embedding and a state, after `token_norm` and `state_norm` if there are such.
 
-    def __init__(self, model: Checkpoint, layout: Layout) -> None:
-        super().__init__(f"the multi-token head of {model.name}", layout, model._weights)
+    Then come `layers.N.*` and `norm`, and the model's `head` unless it has its own. `widen` makes the next state.
+    """
+
+    def __init__(self, name: str, layout: Layout, weights: Weights | Iterable[Path], model: Checkpoint) -> None:
+        super().__init__(name, layout, weights)
         self.model = model
-
-    @property
-    def weight_count(self) -> int:
-        shape = self.architecture
-        return shape.layer_weight_count(shape.specs[0]) + 2 * shape.hidden**2
+        self.weight_count = sum(math.prod(place.shape) for place in layout.locations.values())
+        self.keeps_keys = self.architecture.specs[0].stores_kv  # else it attends to the model's
 
 
-def find_head(model: Checkpoint) -> HeadWeights | None:
-    layout = qwen3_5_head.layout(model.config, model.architecture, set(model._weights))
-    return HeadWeights(model, layout) if layout else None
+def own_head(model: Checkpoint) -> HeadWeights | None:
+    name = f"the multi-token head of {model.name}"
+    if not (body := qwen3_5_head.architecture(model.config, model.architecture)):
+        return None
+    if model._gguf:
+        from unmask.loading.gguf.head import head_in
+
+        found = head_in(model._gguf, model.architecture, body)
+        return found and HeadWeights(name, *found, model)
+    layout = qwen3_5_head.layout(model.config, body, set(model._weights))
+    return layout and HeadWeights(name, layout, model._weights, model)
+
+
+def published_head(source: str, model: Checkpoint) -> HeadWeights | None:
+    """None if `source` names anything else, which is then for its own loader to explain."""
+    config = None
+    with contextlib.suppress(UnmaskError):
+        if (path := hub.single_file(source, "config.json")).name == "config.json":
+            config = Config(read_json(path), f"The config of {source}")
+    if config is None or config.architecture not in gemma4_assistant.CLASSES:
+        return None
+    layout = gemma4_assistant.layout(config, model.architecture)
+    return HeadWeights(f"the multi-token head {source}", layout, hub.weight_files(source, path.parent), model)

@@ -2,8 +2,9 @@
 
 import importlib.util
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from unmask.errors import UnmaskError
 from unmask.loading.tensors import Weights, as_matrix
@@ -12,7 +13,8 @@ from unmask.storage import Floats, Table
 FILE_NAME = "pytorch_model.bin"
 
 
-class _File(NamedTuple):
+@dataclass
+class _File:
     path: Path
 
 

@@ -46,9 +46,18 @@ class Blocks:
 
 class Stack:
     def __init__(
-        self, machine: _core.Machine, shape: Architecture, packed: Packed, pages: int | CacheSizes, half: bool
+        self,
+        machine: _core.Machine,
+        shape: Architecture,
+        packed: Packed,
+        pages: int | CacheSizes,
+        half: bool,
+        lender: "Stack | None" = None,
     ) -> None:
-        """With only a number of `pages`, layers that have a window get as many, and one text's state is kept."""
+        """With only a number of `pages`, layers that have a window get as many, and one text's state is kept.
+
+        With a `lender`, it is that stack's layers whose keys and values `kv_from` names.
+        """
         sizes = pages if isinstance(pages, CacheSizes) else CacheSizes(pages, pages, states=1)
         element = np.uint16 if half else np.float32
         specs = list(enumerate(shape.specs))
@@ -58,8 +67,9 @@ class Stack:
         states = {index: _state_shape(spec.recurrence) for index, spec in specs if spec.recurrence}
         self.states = Blocks(sizes.states, states, np.float32)
 
-        shares = self.pages.shares | self.window_pages.shares | self.states.shares
-        caches = [shares[index if spec.kv_from is None else spec.kv_from] for index, spec in specs]
+        self._shares = shares = self.pages.shares | self.window_pages.shares | self.states.shares
+        lent = lender._shares if lender else shares
+        caches = [shares[index] if spec.kv_from is None else lent[spec.kv_from] for index, spec in specs]
         layers = [core_layer(shape, packed, index, cache) for index, cache in enumerate(caches)]
         self._shape = shape
         self._core = _core.Transformer(machine, core_shape(shape), layers)

@@ -10,8 +10,10 @@ from unmask.backends.interface import Backend, Denoiser
 from unmask.errors import UnmaskError
 
 if TYPE_CHECKING:  # a pass needs only PyTorch and NumPy
+    from unmask.backends.multi_token import MultiTokenHead
     from unmask.loading.checkpoint import Checkpoint
     from unmask.loading.dflash import DFlash
+    from unmask.loading.multi_token import HeadWeights
 
 PageCount = Callable[[int | None], int]  # from the memory that the model's weights leave free, if it is a GPU's
 
@@ -59,6 +61,14 @@ def open_torch_beam(checkpoint: Checkpoint, target: Backend, page_count: PageCou
     assert isinstance(target, CompiledBackend)
     backend = open_compiled(checkpoint, str(target.device), target.weights, target.threads, page_count, BeamBackend)
     return backend if backend and backend.is_compiled else None
+
+
+def open_torch_head(weights: HeadWeights, backend: Backend) -> MultiTokenHead:
+    from unmask.backends.torch.backend import TorchBackend
+    from unmask.backends.torch.multi_token import TorchHead
+
+    assert isinstance(backend, TorchBackend)
+    return TorchHead(weights, backend)
 
 
 def open_torch_dflash(dflash: DFlash, backend: Backend) -> Denoiser:

@@ -73,6 +73,9 @@ class DeviceBackend(Backend):
     def logits(self, x: Tensor) -> Tensor:
         """Of some rows of the network's output, in float32."""
 
+    def cache_of(self, layer: int) -> Tensor:
+        return self._layer_caches[layer]
+
     def new_cache(self, layers: int, heads: int, head_dim: int, *, pages: int | None = None) -> Tensor:
         """Zeros, since attention that reads whole pages multiplies even the slots that it hides."""
         return self._zeros((layers, 2, (pages or self.page_count) * PAGE, heads, head_dim), self.dtype)

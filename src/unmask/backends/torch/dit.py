@@ -63,8 +63,8 @@ class DiTBackend(DeviceBackend):
         shift, scale, gate = for_attention
         qkv = linear("attn_qkv", self._modulated(f"{block}.norm1", x, shift, scale))
         queries, keys, values = qkv.unflatten(1, (3, self.architecture.heads, -1)).unbind(1)
-        by_head = (part.transpose(0, 1)[None] for part in (_turned(queries, turn), _turned(keys, turn), values))
-        attended = functional.scaled_dot_product_attention(*by_head)[0].transpose(0, 1).flatten(1)
+        q, k, v = (part.transpose(0, 1)[None] for part in (_turned(queries, turn), _turned(keys, turn), values))
+        attended = functional.scaled_dot_product_attention(q, k, v)[0].transpose(0, 1).flatten(1)
         x = x + gate * linear("attn_out", attended)
 
         shift, scale, gate = for_mlp

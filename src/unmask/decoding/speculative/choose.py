@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from unmask import system
-from unmask.backends.choose import WeightType, admit, open_denoiser, open_draft_backend
+from unmask.backends.beams import BeamSearch
+from unmask.backends.choose import WeightType, admit, open_denoiser, open_draft_backend, open_head
 from unmask.backends.interface import PAGE, Backend, LogitsRequest, Segment, causal_rows, pages_for
-from unmask.backends.multi_token import open_head
 from unmask.backends.pages import PagePool
 from unmask.decoding.speculative.denoiser import DenoiserDrafter
 from unmask.decoding.speculative.draft_model.drafter import ModelDrafter
+from unmask.decoding.speculative.draft_model.fixed import FixedDrafter
 from unmask.decoding.speculative.draft_model.sequence import SPARE_SLOTS, DraftModel
 from unmask.decoding.speculative.drafter import Drafter
 from unmask.decoding.speculative.multi_token import MultiTokenDrafter
@@ -22,7 +23,7 @@ from unmask.families.architecture import Architecture
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import find_denoiser
 from unmask.loading.download import Needs
-from unmask.loading.multi_token import HeadWeights, find_head
+from unmask.loading.multi_token import HeadWeights, own_head, published_head
 from unmask.loading.tokenizer import Tokenizer
 from unmask.loading.tuned import default_draft_model, open_draft_model
 
@@ -52,13 +53,19 @@ def find_drafter(
     if draft_model not in (None, "none"):
         if checkpoint.architecture.diffusion:
             raise UnmaskError(f"{checkpoint.name} is a diffusion model, which takes no draft model; name none.")
+        if head := published_head(str(draft_model), checkpoint):
+            if denoiser not in (None, "none"):
+                raise UnmaskError(f"{draft_model} is a multi-token head, which takes no denoiser; name none.")
+            return _with_head(head, spare_memory)
         return _with_model(str(draft_model), checkpoint, spare_memory, denoiser)
     own = find_denoiser(checkpoint, denoiser)
     if own or denoiser or draft_model:
         return DraftFiles(denoiser=own)
     default = default_draft_model(checkpoint)
     try:
-        return _with_model(default, checkpoint, spare_memory, None) if default else _with_head(checkpoint, spare_memory)
+        if default:
+            return _with_model(default, checkpoint, spare_memory, None)
+        return _with_head(head, spare_memory) if (head := own_head(checkpoint)) else DraftFiles()
     except UnmaskError as error:
         what = "the draft model" if default else "the multi-token head"
         return DraftFiles(remark=f"Going on without {what}, so answers will be slower. {error}")
@@ -66,7 +73,9 @@ def find_drafter(
 
 def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, tokenizer: Tokenizer) -> Drafter:
     if files.model:
-        return ModelDrafter(_open_model(files.model, files.denoiser, backend), files.model.name, tokenizer)
+        model = _open_model(files.model, files.denoiser, backend)
+        kind = FixedDrafter if isinstance(model.backend, BeamSearch) else ModelDrafter
+        return kind(model, files.model.name, tokenizer)
     if files.denoiser:
         return DenoiserDrafter(open_denoiser(files.denoiser, checkpoint, backend), str(files.denoiser))
     if files.head:
@@ -77,12 +86,10 @@ def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, to
     return Drafter()
 
 
-def _with_head(checkpoint: Checkpoint, spare_memory: int) -> DraftFiles:
-    if not (head := find_head(checkpoint)):
-        return DraftFiles()
+def _with_head(head: HeadWeights, spare_memory: int) -> DraftFiles:
     memory = 2 * head.weight_count  # in int8, with as much again for its cache
     if memory > spare_memory:
-        raise UnmaskError("It does not fit in memory beside the model.")
+        raise UnmaskError(f"There is no memory for {head.name} beside the model.")
     return DraftFiles(memory=memory, head=head)
 
 
@@ -90,8 +97,8 @@ def _open_head(weights: HeadWeights, backend: Backend) -> Drafter:
     head = open_head(weights, backend)
     shape = backend.architecture
     state = np.ones((1, shape.hidden), np.float32)
-    step = _least_seconds(lambda: head.likeliest(head.step([0], causal_rows([0], 0), state)))
-    return MultiTokenDrafter(head, shape.layers - 1, step / _pass_seconds(backend))
+    step = _least_seconds(lambda: head.step(Segment([0], causal_rows([0], 0), []), state, ranked=True))
+    return MultiTokenDrafter(head, weights.name, shape.layers - 1, step / _pass_seconds(backend))
 
 
 def _with_model(source: str | Path, target: Checkpoint, spare_memory: int, denoiser: str | Path | None) -> DraftFiles:
@@ -117,7 +124,8 @@ def _open_model(checkpoint: Checkpoint, denoiser: Path | None, target: Backend) 
     cache_bytes = system.memory_bytes() // _CACHE_SHARE
     backend = open_draft_backend(checkpoint, DRAFT_WEIGHTS, target, cache_bytes, window + SPARE_SLOTS)
     tokenizer = Tokenizer(checkpoint)
-    drafter = open_drafter(DraftFiles(denoiser=denoiser), checkpoint, backend, tokenizer)
+    own = DraftFiles(denoiser=None if isinstance(backend, BeamSearch) else denoiser)  # a beam needs no guesses
+    drafter = open_drafter(own, checkpoint, backend, tokenizer)
 
     def copy_page(source: int, destination: int) -> None:
         backend.copy_page(source, destination)

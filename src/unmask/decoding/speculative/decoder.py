@@ -20,7 +20,8 @@ class VerifiedDecoder(PlainDecoder):
         self._drafter = drafter
         self._state = drafter.start(params, self.tokens)
         self._tree: Tree = []
-        if drafter.hidden_layers:
+        self._window_pages: Sequence[int] | None = None
+        if drafter.hidden_layers and drafter.keeps_keys:
             self.cache_kind = "causal, with the denoiser's keys"
 
     def slots_needed(self, rows: int) -> int:
@@ -32,18 +33,20 @@ class VerifiedDecoder(PlainDecoder):
             return None
         max_depth = self.end - len(self.tokens) - 1
         forced = len(self.tokens) - 1 - self.cached
-        return DraftRequest(self._state, pages, budget, self.constraint, max_depth, forced)
+        return DraftRequest(self._state, pages, budget, self.constraint, max_depth, forced, self._window_pages)
 
     def take_draft(self, tree: Tree) -> None:
         self._tree = tree
 
     def plan(self, pages: Sequence[int], budget: Budget) -> Segment:
         segment = self._plan_check(pages) if self._tree else super().plan(pages, budget)
-        segment.hidden_layers = self._drafter.hidden_layers
+        if self._tree or self._drafter.keeps_keys:
+            segment.hidden_layers = self._drafter.hidden_layers
         return segment
 
     def take(self, segment: Segment, output: SegmentOutput) -> None:
         start = self.cached
+        self._window_pages = segment.window_pages
         if self._tree:
             kept = self._take_check(segment, output)
         else:

@@ -25,6 +25,7 @@ class DraftRequest:
     constraint: Constraint
     max_depth: int
     forced: int = 0  # settled tokens before the root that the model has not seen either
+    window_pages: Sequence[int] | None = None  # those of the model's last pass
 
 
 class Drafter:
@@ -32,6 +33,7 @@ class Drafter:
 
     description = "guessing from the text so far"
     hidden_layers: tuple[int, ...] = ()  # the model's layers whose output it observes
+    keeps_keys = True  # of all that it observes. If not, it needs only the latest output, and none of a prompt's
     lookahead = 0  # slots past the text that it writes to, if it keeps keys under the model's page numbers
 
     def start(self, params: GenerationParams, tokens: Sequence[int]) -> "DraftState":

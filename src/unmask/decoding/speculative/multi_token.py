@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unmask.backends.guesses import blended
-from unmask.backends.interface import Guess, Row, causal_rows
+from unmask.backends.guesses import Ranking, blended
+from unmask.backends.interface import Guess, Row, Segment, causal_rows
 from unmask.backends.multi_token import MultiTokenHead
 from unmask.decoding.decoder import GenerationParams
 from unmask.decoding.speculative.drafter import Drafter, DraftRequest, DraftState
@@ -17,13 +17,13 @@ _LONGEST_REST = 5  # cycles, after which it gets another try
 
 
 class MultiTokenDrafter(Drafter):
-    description = "with the model's own multi-token head"
-    lookahead = _MAX_ROWS
-
-    def __init__(self, head: MultiTokenHead, last_layer: int, price: float) -> None:
+    def __init__(self, head: MultiTokenHead, name: str, last_layer: int, price: float) -> None:
         """`price` is the time of one of its steps, relative to a pass of one row."""
         self.head = head
+        self.description = f"with {name}"
         self.hidden_layers = (last_layer,)
+        self.keeps_keys = head.keeps_keys
+        self.lookahead = _MAX_ROWS * head.keeps_keys
         self.price = price
 
     def start(self, params: GenerationParams, tokens: Sequence[int]) -> DraftState:
@@ -34,6 +34,13 @@ class MultiTokenDrafter(Drafter):
 
     def empty_pages(self, pages: Sequence[int]) -> None:
         self.head.empty_pages(pages)
+
+
+class _Onlookers(Segment):
+    """Rows that stand just past what the model has seen, and add nothing to it."""
+
+    def window_ends(self) -> list[int]:
+        return [row.kv_len for row in self.rows]
 
 
 class _Stepping(DraftState):
@@ -57,7 +64,8 @@ class _Stepping(DraftState):
 
     def observe(self, pages: Sequence[int], start: int, hidden_states: Floats) -> None:
         if following := self.tokens[start + 1 : start + 1 + len(hidden_states)]:
-            state = self._head.observe(pages, causal_rows(following, start), hidden_states[: len(following), 0])
+            segment = Segment(pages, causal_rows(following, start), [])
+            state = self._head.observe(segment, hidden_states[: len(following), 0])
             self._observed = (start + len(following) - 1, state)
 
     def release(self) -> None:
@@ -78,26 +86,29 @@ class _Stepping(DraftState):
         if request is None or len(self._paths) + len(nodes) > _MAX_ROWS or not self._pays(request, nodes, depth):
             self._request = None
             return super()._predict(nodes, guesses, depth)
-        states = self._step(request.pages, nodes)
-        if depth < request.forced:  # the next token is known
+        if not (rankings := self._step(request, nodes, ranked=depth >= request.forced)):  # the next token is known
             return super()._predict(nodes, guesses, depth)
         self._steps += 1
-        return [blended(own, [matches])[0] for own, matches in zip(self._head.likeliest(states), guesses, strict=True)]
+        return [blended(own, [matches])[0] for own, matches in zip(rankings, guesses, strict=True)]
 
     def _pays(self, request: DraftRequest, nodes: list[Node], depth: int) -> bool:
         expected = USUAL_BEST_CHILD * sum(node.probability for node in nodes)
         return depth <= request.forced or expected > self._price * self.grower.rate(request.budget)
 
-    def _step(self, pages: Sequence[int], nodes: list[Node]) -> Floats:
-        """The rows make a tree of their own, rooted in the last slot that was observed."""
+    def _step(self, request: DraftRequest, nodes: list[Node], ranked: bool) -> Ranking:
         assert self._observed is not None
         start, observed = self._observed
-        root = (Row(0, start - 1, start, start), observed[0])
+        root = (Row(0, start - 1, start, start), observed)
         parents = [self._paths[node.parent] if node.parent else root for node in nodes]
-        rows = [
-            Row(node.token, parent.position + 1, start + index, start, parent.tree_mask | 1 << index)
-            for index, (node, (parent, _)) in enumerate(zip(nodes, parents, strict=True), len(self._paths))
-        ]
-        states = self._head.step(pages, rows, np.array([state for _, state in parents]))
+        if self._head.keeps_keys:  # the rows make a tree of their own, from the last slot that was observed
+            rows = [
+                Row(node.token, parent.position + 1, start + index, start, parent.tree_mask | 1 << index)
+                for index, (node, (parent, _)) in enumerate(zip(nodes, parents, strict=True), len(self._paths))
+            ]
+        else:  # each knows its path only by its state
+            rows = [Row(node.token, start + 1, start, start + 1) for node in nodes]
+        pages = request.pages[: len(request.window_pages)] if request.window_pages else request.pages
+        segment = (Segment if self._head.keeps_keys else _Onlookers)(pages, rows, [], window_pages=request.window_pages)
+        states, rankings = self._head.step(segment, np.array([state for _, state in parents]), ranked)
         self._paths.update(zip(nodes, zip(rows, states, strict=True), strict=True))
-        return states
+        return rankings
