@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -91,11 +92,11 @@ def test_a_drafter_goes_with_the_last_model_that_needs_it(hub, model_copy, tmp_p
 def test_the_catalogue_pairs_a_model_with_its_denoiser(denoiser, hub, tmp_path, empty_library, monkeypatch):
     golden.copy("dflash/target", tmp_path, "target")
     golden.copy("dflash/draft", tmp_path, "draft")
-    entry = catalogue.Entry("short:1b", "someone/target", {"int8": 0.2}, "Tests", denoiser=denoiser)
-    monkeypatch.setattr(catalogue, "CATALOGUE", (entry,))
+    entry = catalogue.Entry("short:1b", "someone/target", {"int8": 0.2}, "Tests", drafter={"denoiser": denoiser})
+    monkeypatch.setattr(catalogue, "CATALOGUE", [*catalogue.CATALOGUE, entry])
     pulled = unmask("pull", "short:1b", *ONE_THREAD)
     is_published = denoiser == "someone/draft"
-    assert ("Going on without the denoiser" in pulled.stderr) != is_published
+    assert ("Going on without the drafter" in pulled.stderr) != is_published
     assert (listed()["someone/target"] == f"verified {denoiser}") == is_published
     assert "only as a tiny random checkpoint" in unmask("show", "short:1b").stdout
     unmask("rm", "short:1b", "--yes")
@@ -213,6 +214,16 @@ def test_a_record_that_is_damaged_newer_or_stale_is_named_and_spoils_no_other(hu
     said = unmask("list").stderr
     assert all(words in said for words in ("pull a/cut again", "upgrade unmask", "files of someone/copy are gone"))
     assert (hub.pull("copy").returncode, list(listed())) == (0, ["someone/copy"])
+
+
+def test_a_record_of_version_1_still_opens(empty_library, tmp_path, monkeypatch):
+    """Users have such files, so the sample must never be written again."""
+    records.folder().mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("record-1.json"), records.path_of("someone/model:Q4_K_M"))
+    monkeypatch.chdir(tmp_path)
+    Path("model-Q4_K_M.gguf").touch()
+    assert listed() == {"someone/model:Q4_K_M": "verified someone/small"}
+    assert "--context 4096 --draft-model someone/small" in unmask("show", "model:q4_k_m").stdout
 
 
 @pytest.mark.parametrize(("memory", "fits"), [("2", "no"), ("4", "in int4"), ("8", "yes")])

@@ -61,5 +61,5 @@ def _of_entry(entry: Entry) -> Facts:
         "Installed": f"no; {names.how_to_pull(entry.source)}",
         "Memory": ", ".join(f"{size:g} GB in {kind}" for kind, size in entry.gigabytes.items()),
         "Fits": f"{f'in {weights}' if weights else 'no'}; there are {gigabytes(memory)}",
-        "Drafter": entry.denoiser,
+        "Drafter": ", ".join(entry.drafter.values()),
     }

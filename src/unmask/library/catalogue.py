@@ -1,7 +1,7 @@
 """A few models worth trying, under short names. They are listed in `catalogue.toml`."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -12,7 +12,7 @@ class Entry:
     gigabytes: dict[str, float]
     good_for: str
     has_run: bool = False
-    denoiser: str | None = None  # a published one, which `pull` fetches with it
+    drafter: dict[str, str] = field(default_factory=dict)  # the option that names its published one
 
     def weights_within(self, memory: int) -> str | None:
         """As at a start: the first type that leaves a quarter of the memory free, or else the smallest if it fits."""

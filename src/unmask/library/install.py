@@ -38,8 +38,8 @@ def open_model(model: str | os.PathLike[str], options: Options, revision: str | 
     earlier = located.record
     if revision or "@" in asked or hub.is_local(asked):
         return load(located, options)
-    if not earlier and (entry := entry_for(asked)) and entry.denoiser and entry.source.lower() != asked.lower():
-        runtime = _load_with_denoiser(located, options, entry.denoiser)
+    if not earlier and (entry := entry_for(asked)) and entry.drafter and entry.source.lower() != asked.lower():
+        runtime = _load_with_drafter(located, options, entry.drafter)
     else:
         runtime = load(located, options)
 
@@ -65,7 +65,7 @@ def pull(model: str, options: Options, revision: str | None = None, name: str | 
     located = replace(Located.of(earlier) if earlier else located, source=located.source, name=name)
 
     entry = entry_for(hub.name_of(located.source))
-    runtime = _load_with_denoiser(located, options, entry.denoiser if entry else None)
+    runtime = _load_with_drafter(located, options, entry.drafter if entry else {})
     with contextlib.closing(runtime):
         record = _record_of(runtime, model_options(runtime.options), earlier)
     record.save()
@@ -74,15 +74,15 @@ def pull(model: str, options: Options, revision: str | None = None, name: str | 
     return record
 
 
-def _load_with_denoiser(located: Located, options: Options, denoiser: str | None) -> Runtime:
-    """The catalogue's denoiser is for a model that has been given no drafter, and it can do without."""
-    if not denoiser or DRAFTERS & model_options(located.under(options)).keys():
+def _load_with_drafter(located: Located, options: Options, drafter: dict[str, str]) -> Runtime:
+    """The catalogue's drafter is for a model that has been given none, and it can do without."""
+    if not drafter or DRAFTERS & model_options(located.under(options)).keys():
         return load(located, options)
     try:
-        return load(replace(located, own_options=located.own_options | {"denoiser": denoiser}), options)
+        return load(replace(located, own_options=located.own_options | drafter), options)
     except UnmaskError as fault:
         runtime = load(located, options)  # which raises in its turn if the fault is the model's
-        say(f"Going on without the denoiser, so answers will be slower. {fault}")
+        say(f"Going on without the drafter, so answers will be slower. {fault}")
         return runtime
 
 

@@ -47,6 +47,9 @@ def parts_of(runtime: Runtime) -> Iterator[Part]:
     yield _part_of(runtime.checkpoint)
     if runtime.drafts.model:
         yield _part_of(runtime.drafts.model)
+    if (head := runtime.drafts.head) and head.place != runtime.checkpoint.place:  # it is published apart
+        files = [file.path for file in head.files]
+        yield _part(str(runtime.options.draft_model), head.place, [*hub.small_files(files[0].parent), *files])
     if (denoiser := runtime.drafts.denoiser) and runtime.options.denoiser:  # else it is bundled, or trained here
         files = [*hub.small_files(denoiser), *denoiser.glob("*.safetensors")] if denoiser.is_dir() else [denoiser]
         yield _part(str(runtime.options.denoiser), denoiser.resolve(), files)
@@ -69,4 +72,6 @@ def _drafter_of(runtime: Runtime) -> str | None:
         return runtime.drafts.model.name
     if runtime.drafts.denoiser:
         return str(runtime.options.denoiser or "its own denoiser")
+    if runtime.drafts.head:
+        return str(runtime.options.draft_model or "its own multi-token head")
     return runtime.engine.drafter.description
