@@ -12,6 +12,7 @@ from tests.frontend.test_decisions import QUESTIONS, STATE, scored_alone
 from tests.support import tiny
 from tests.support.fidelity import traces
 from tests.support.layered import FAMILIES, write_family
+from unmask.backends import choose
 from unmask.backends.interface import MAX_SLICE, pages_for
 from unmask.backends.shelf import Shelf
 from unmask.decoding.speculative.drafter import Drafter
@@ -113,6 +114,43 @@ def test_requests_with_one_prompt_wait_for_its_snapshot(folder_of, open_runtime)
     streams = [Model(runtime).stream(tiny.tokens(210), max_tokens=2) for _ in range(3)]
     stepper.free()
     assert [stream.reply().usage.cached_tokens for stream in streams] == [0, 192, 192]
+
+
+@pytest.mark.parametrize("family", BOUNDED)
+def test_a_crowd_takes_turns_at_a_small_cache_and_changes_no_answer(family, folder_of, open_runtime, monkeypatch):
+    draw = random.Random(0)
+    prompts = [tiny.tokens(draw.randint(1, 300)) + tiny.tokens(draw.randint(1, 60), seed) for seed in range(14)]
+    model = Model(open_runtime(folder_of(family), decoding="plain"))
+    wanted = [model.complete(prompt, seed=1, cache_prompt=False, **SETTINGS).token_ids for prompt in prompts]
+
+    monkeypatch.setattr(choose, "_MAX_CONTEXTS", 2)
+    runtime = open_runtime(folder_of(family), context=416)
+    stepper = Stepper(runtime)
+    streams = [Model(runtime).stream(prompt, seed=1, **SETTINGS) for prompt in prompts]
+    for _ in range(5):
+        stepper.step()
+    streams.pop(0).close()
+    stepper.free()
+    assert [stream.reply().token_ids for stream in streams] == wanted[1:]
+    assert 1 < max(map(len, stepper.passes)) < 14
+    assert held(runtime) == 0
+
+
+def test_a_batch_that_fails_after_its_layers_is_run_again_from_the_same_states(folder_of, open_runtime, monkeypatch):
+    runtime, prompts = open_runtime(folder_of("qwen 3.5")), [tiny.tokens(20, seed) for seed in range(3)]
+    wanted = traces(runtime, prompts, False, cache_prompt=False, **SETTINGS)
+    run, failures = runtime.backend.run, []
+
+    def failing_in_company(segments):
+        outputs = run(segments)
+        if len(segments) > 1:
+            failures.append(segments)
+            raise RuntimeError("too late")
+        return outputs
+
+    monkeypatch.setattr(runtime.backend, "run", failing_in_company)
+    assert traces(runtime, prompts, True, **SETTINGS) == wanted
+    assert failures
 
 
 @pytest.mark.parametrize("family", [*BOUNDED, "mistral"])

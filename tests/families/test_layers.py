@@ -8,6 +8,7 @@ import pytest
 from tests.backends.test_backends import BACKENDS, logprobs, reading, run_in_slices
 from tests.support import tiny
 from tests.support.layered import FAMILIES, reference_logprobs, write_family
+from unmask import _core
 from unmask.backends.interface import causal_rows, tree_rows
 from unmask.errors import UnmaskError
 from unmask.loading.checkpoint import Checkpoint
@@ -30,6 +31,15 @@ def test_logits_and_greedy_tokens_are_the_references(family, tmp_path, open_runt
 
     unrelated = (np.exp(wanted) * (wanted - np.roll(wanted, 1, axis=0))).sum(axis=1).mean()
     assert max(error("native", "int8"), error("torch", "bfloat16")) < unrelated / 20
+
+
+@pytest.mark.parametrize("family", ["gemma 4, small", "qwen 3.5, experts"])
+def test_every_instruction_set_agrees_with_the_reference(family, tmp_path, open_runtime, monkeypatch):
+    wanted = reference_logprobs(write_family(tmp_path, family), tiny.tokens(150))
+    for kernels in _core.kernels()[1:]:
+        monkeypatch.setenv("UNMASK_KERNELS", kernels)
+        backend = open_runtime(tmp_path, weights="float32", threads=1).backend
+        np.testing.assert_allclose(run_in_slices(backend, tiny.tokens(150)), wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize("family", ["gemma 4, small", "qwen 3.5", "mistral"])

@@ -126,8 +126,10 @@ class Windows(Group):
 
     def _claim(self, decoder: Decoder, overshoot: int) -> int:
         image = max((image.length for image in decoder.params.images), default=0)  # which a slice never cuts
-        sliding = self._backend.architecture.window + MAX_SLICE + image + 2 * PAGE
-        return min(pages_for(min(decoder.end, sliding) + overshoot), self._backend.page_count)
+        shape = self._backend.architecture
+        block = shape.diffusion and shape.diffusion.block  # the one in hand may be partly settled
+        sliding = shape.window + MAX_SLICE + image + 2 * PAGE
+        return min(pages_for(min(decoder.end, sliding) + max(overshoot, block or 0)), self._backend.page_count)
 
     def _resume(self, text: Prefixes, lease: _Lease, known: int) -> None:
         slots = text.decoder.cached

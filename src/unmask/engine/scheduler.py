@@ -15,6 +15,7 @@ from unmask.engine.request import Request
 
 MAX_RUNNING = 64
 MAX_DRAFT_ROWS = 32
+MAX_TREE_ROWS = 63  # as many as a row's tree mask can name. A draft may have them where rows are nearly free
 
 # The time that a pass may give to each kind of work, in sweeps over the weights. Rows would be the wrong measure:
 # one costs ten times as much late in a long prompt, and a hundredth on a GPU.
@@ -36,6 +37,7 @@ class Scheduler:
         self._pool = pool
         self._groups = groups
         self._cost = cost
+        self._draft_rows = MAX_TREE_ROWS if cost(MAX_TREE_ROWS, 0) < 1.5 * cost(1, 0) else MAX_DRAFT_ROWS
         self._turn = 0
         self._time_owed = 0.0  # by the last wide steps
         self.waiting: deque[Request] = deque()
@@ -71,7 +73,7 @@ class Scheduler:
         def pass_time(rows_each: int) -> float:
             return cost(prompt_rows + min_rows + len(answering) * (rows_each - 1)) - prefill_time
 
-        rows_for = dict.fromkeys(answering, MAX_DRAFT_ROWS) | slices
+        rows_for = dict.fromkeys(answering, self._draft_rows) | slices
         return [(request, Budget(rows, pass_time)) for request, rows in rows_for.items()]
 
     def provide(self, request: Request, segment: Segment) -> None:
@@ -111,7 +113,7 @@ class Scheduler:
 
     def _reserve_pages(self) -> None:
         for request in self.running:
-            while request in self.running and not self._pool.grow(request.pages, _pages_needed(request)):
+            while request in self.running and not self._pool.grow(request.pages, self._pages_needed(request)):
                 youngest = self.running[-1]
                 self.retire(youngest)
                 youngest.decoder.cached = 0
@@ -129,7 +131,7 @@ class Scheduler:
             return self.waiting[0]
         # One that has the same long prompt as a reader is not short, so it still waits, and reads only the end.
         short = min(request.decoder.prefill_left for request in prefilling) / 2
-        return next((request for request in self.waiting if self._to_prefill(request) < short), None)
+        return next((own for own in self.waiting if self._to_prefill(own) < short and self._groups_admit(own)), None)
 
     def _to_prefill(self, request: Request) -> int:
         if request.to_prefill is None:
@@ -138,30 +140,33 @@ class Scheduler:
             request.to_prefill = len(request.decoder.tokens) - known
         return request.to_prefill
 
+    def _groups_admit(self, request: Request) -> bool:
+        prefixes = Prefixes(request.decoder, _cache_kind(request))
+        return all(group.admits(prefixes, self._overshoot(request), len(_reusable(request)) - 1) for group in self._groups)
+
     def _admit(self, request: Request) -> bool:
         decoder = request.decoder
         kind = _cache_kind(request)
-        prefixes = Prefixes(decoder, kind)
-        reusable = _reusable(request) if kind else []
-        overshoot = decoder.slots_needed(MAX_DRAFT_ROWS) - len(decoder.tokens)
-        if not all(group.admits(prefixes, overshoot, len(reusable) - 1) for group in self._groups):
+        if not self._groups_admit(request):
             return False
+        prefixes = Prefixes(decoder, kind)
         lengths: list[int] = []
         if kind:
             for reader in self._prefilling():
                 self.remember(reader)
+            reusable = _reusable(request)
             lengths = self._pool.reusable(kind, reusable)
             resumable = (slots for slots in lengths if all(own.can_resume(prefixes, slots) for own in self._groups))
             decoder.cached = self._pool.reuse(kind, reusable[: next(resumable, 0) + 1], request.pages)
         # A spare page for each running request keeps a newcomer from being turned out again at once.
-        if _pages_needed(request) - len(request.pages) + len(self.running) > self._pool.available:
+        if self._pages_needed(request) - len(request.pages) + len(self.running) > self._pool.available:
             self._pool.release(request.pages)
             decoder.cached = 0
             return False
-        self._pool.grow(request.pages, _pages_needed(request))
+        self._pool.grow(request.pages, self._pages_needed(request))
         request.prefixes = prefixes
         for group in self._groups:
-            group.admit(prefixes, overshoot, max(lengths, default=0) // PAGE * PAGE)
+            group.admit(prefixes, self._overshoot(request), max(lengths, default=0) // PAGE * PAGE)
         if request.started_at is None:
             request.started_at = time.perf_counter()
             request.reused = decoder.cached
@@ -208,6 +213,13 @@ class Scheduler:
             request.last_turn = self._turn
         return chosen
 
+    def _pages_needed(self, request: Request) -> int:
+        return pages_for(request.decoder.slots_needed(self._draft_rows))
+
+    def _overshoot(self, request: Request) -> int:
+        """How far past its text a step may write."""
+        return request.decoder.slots_needed(self._draft_rows) - len(request.decoder.tokens)
+
     def _is_wide(self, rows: int) -> bool:
         return rows * self._row_time(0) > WIDE_STEP
 
@@ -229,7 +241,3 @@ def _reusable(request: Request) -> list[int]:
     """At least one token is left to read, and a request that was turned out never counts as answering."""
     decoder = request.decoder
     return list(decoder.cache_keys[: min(request.reusable + 1, len(decoder.tokens) - (request.started_at is not None))])
-
-
-def _pages_needed(request: Request) -> int:
-    return pages_for(request.decoder.slots_needed(MAX_DRAFT_ROWS))
