@@ -58,13 +58,13 @@ def passes(runtime: Runtime) -> None:
 def failing(runtime: Runtime) -> None:
     """`verified` against `plain`, on an answer that is noise but always seems to repeat itself."""
     alphabet = _text(runtime, _ALPHABET)
-    prompt = np.random.default_rng(1).choice(alphabet, _CONTEXT).tolist()
-    settings = {"max_tokens": _ANSWER, "temperature": 2, "logit_bias": dict.fromkeys(map(str, alphabet), 100)}
+    prompt: list[int] = np.random.default_rng(1).choice(alphabet, _CONTEXT).tolist()
+    bias = dict.fromkeys(map(str, alphabet), 100)
     model = Model(runtime)
 
     def timed(decoding: str, seed: int) -> tuple[float, int]:
-        timings = model.complete(prompt, decoding=decoding, seed=seed, **settings).timings
-        return timings.decode_ms, timings.forward_passes
+        reply = model.complete(prompt, decoding=decoding, seed=seed, max_tokens=_ANSWER, temperature=2, logit_bias=bias)
+        return reply.timings.decode_ms, reply.timings.forward_passes
 
     pairs = [(timed("plain", seed), timed("verified", seed)) for seed in range(5)]
     ratio = statistics.median(plain / verified for (plain, _), (verified, _) in pairs)

@@ -142,7 +142,9 @@ class Scheduler:
 
     def _groups_admit(self, request: Request) -> bool:
         prefixes = Prefixes(request.decoder, _cache_kind(request))
-        return all(group.admits(prefixes, self._overshoot(request), len(_reusable(request)) - 1) for group in self._groups)
+        return all(
+            group.admits(prefixes, self._overshoot(request), len(_reusable(request)) - 1) for group in self._groups
+        )
 
     def _admit(self, request: Request) -> bool:
         decoder = request.decoder

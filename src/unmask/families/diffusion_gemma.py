@@ -49,7 +49,7 @@ def layout(source: ModelFiles) -> Layout:
         takes_images=True,
     )
     inputs = {f"conditioning.{ours}": f"self_conditioning.{theirs}" for ours, theirs in _CONDITIONING.items()}
-    names = _Names(**vars(gemma4.NAMES) | {"inputs": inputs}).under("model.decoder")
+    names = replace(_Names(**vars(gemma4.NAMES)), inputs=inputs).under("model.decoder")
     usual = usual_layout(text, architecture, names)
     usual = replace(usual, end_tokens=[*end_tokens(text), *source.tokens.find("<turn|>")])
 
