@@ -9,11 +9,13 @@ import sys
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from torch._dynamo.utils import counters
 
 from benchmarks.gpu.steps import timed
 from unmask.backends.interface import LogitsRequest, Sampling, Segment, causal_rows, pages_for, tree_rows
+from unmask.backends.torch.compiled.graphs import Graphs
 from unmask.frontend.runtime import Options, Runtime
 from unmask.model import Model
 
@@ -31,13 +33,19 @@ def answers(runtime: Runtime, prompts: list[str], length: int, batched: bool) ->
     return [stream.reply().token_ids for stream in (list(streams) if batched else streams)]
 
 
-def host_seconds(runtime: Runtime) -> float:
-    """Of a step that checks a tree of 16 rows."""
+def host_seconds(runtime: Runtime) -> tuple[float, float]:
+    """Of a step that checks a tree of 16 rows: between its graphs, and with them left out.
+
+    On a CPU the graphs sweep the weights through the host's own caches, which a GPU's would not.
+    """
     pages = range(pages_for(_CONTEXT + 16))
     runtime.backend.run([Segment(pages, causal_rows(range(_CONTEXT), 0), [])])
     parents = [(node - 1) // 2 for node in range(16)]
     reads = [LogitsRequest(node, node, parent) for node, parent in enumerate(parents)]
-    return timed(runtime.backend, Segment(pages, tree_rows(range(16), parents, _CONTEXT), reads, Sampling(0.7))).on_host
+    step = Segment(pages, tree_rows(range(16), parents, _CONTEXT), reads, Sampling(0.7))
+    between = timed(runtime.backend, step).on_host
+    with mock.patch.object(Graphs, "__call__", lambda graphs, *_: graphs.latest):
+        return between, timed(runtime.backend, step).seconds
 
 
 if __name__ == "__main__":
@@ -60,7 +68,8 @@ if __name__ == "__main__":
     graphs = counters["stats"]["unique_graphs"]
     print(f"Loaded with {graphs} graphs in {time.perf_counter() - began:.0f} s")
     ours = [answer for batched in (False, True) for answer in answers(compiled, prompts, args.length, batched)]
-    print(f"Host time of a 16-row step, outside its graphs: {1e3 * host_seconds(compiled):.2f} ms")
+    between, alone = host_seconds(compiled)
+    print(f"Host time of a 16-row step: {1e3 * between:.2f} ms between its graphs, {1e3 * alone:.2f} ms without them")
     print(f"Graph breaks: {counters['graph_break'].total()}; new graphs: {counters['stats']['unique_graphs'] - graphs}")
     for name, options in {
         "eager": {"backend": "torch", "device": args.device},

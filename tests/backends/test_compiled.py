@@ -2,8 +2,11 @@
 
 import contextlib
 import random
+import subprocess
+import sys
 import weakref
 from collections import Counter
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -317,3 +320,18 @@ def test_what_is_not_finite_does_not_spoil_a_page_for_its_next_owner(open_compil
     backend.tensors["embed.weight"][7] = torch.nan
     assert backend.run([reading(causal_rows([7] * 8, 0), [1])])[0].samples[0].token < 0
     np.testing.assert_array_equal(logprobs(backend.run([segment])[0]), wanted)
+
+
+def test_the_gpu_benchmark_imports_only_pytorch_numpy_and_our_python():
+    script = """
+import sys, torch._dynamo, torch._inductor
+before = set(sys.modules)
+from benchmarks.gpu.__main__ import import_bare
+import_bare("unmask", "unmask.families")
+import benchmarks.gpu.steps
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+print("unmask._core" in sys.modules)
+"""
+    root = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True, check=True)
+    assert set(done.stdout.split()) - {"torch", "numpy"} == {"benchmarks", "unmask", "False"}

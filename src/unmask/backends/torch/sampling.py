@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -48,16 +49,12 @@ def adjust(logits: Tensor, reads: Reads) -> None:
         if wanted.allowed is not None:
             masks[row] = wanted.allowed
 
-    def gathered(edits: Sequence[tuple[NDArray[np.int64], NDArray[np.float64]]]) -> tuple[Tensor, Tensor]:
-        places, amounts = zip(*edits, strict=True)
-        return sent(np.concatenate(places), device), sent(np.concatenate(amounts, dtype=np.float32), device)
-
     if penalised:
-        places, penalties = gathered(penalised)
+        places, penalties = _gathered(penalised, device)
         seen = flat[places]
         flat[places] = torch.where(seen > 0, seen / penalties, seen * penalties)
     if biased:
-        flat.index_add_(0, *gathered(biased))
+        flat.index_add_(0, *_gathered(biased, device))
     if masks:
         rows = sent(np.array(list(masks)), device)
         logits[rows] = torch.where(sent(np.stack(list(masks.values())), device), logits[rows], -math.inf)
@@ -134,6 +131,11 @@ def gumbel_at(states: Tensor) -> Tensor:
     uniform = (bits + 0.5) * 2**-32
     distance = (2**32 - 1 - bits + 0.5) * 2**-32
     return -torch.log(-torch.where(uniform < 0.5, uniform.log(), torch.log1p(-distance)))
+
+
+def _gathered(edits: Sequence[tuple[NDArray[Any], NDArray[Any]]], device: torch.device) -> tuple[Tensor, Tensor]:
+    places, amounts = zip(*edits, strict=True)
+    return sent(np.concatenate(places), device), sent(np.concatenate(amounts, dtype=np.float32), device)
 
 
 def _settings(sampling: Sampling, vocabulary: int) -> tuple[float, ...]:
