@@ -36,7 +36,7 @@ class TorchBackend(DeviceBackend):
     @torch.no_grad()
     def run(self, segments: Sequence[Segment]) -> list[SegmentOutput]:
         try:
-            self._records = [{} for _ in segments]
+            self._records: list[dict[int, Tensor]] = [{} for _ in segments]
             self._expected: list[Tensor] = []
             outputs = self._outputs(segments, *self._forward(segments))
             if self._expected:  # each row of a canvas has one read
@@ -110,7 +110,6 @@ class TorchBackend(DeviceBackend):
 
     def _open_caches(self) -> None:
         super()._open_caches()
-        self._records: list[dict[int, Tensor]] = []  # of the pass in hand, for each segment
         if elements := self.architecture.state_elements:
             states = self._zeros((self.cache_sizes.states, elements), torch.float32)
             self._recurrence = Recurrence(self.architecture, self.tensors, states)

@@ -77,8 +77,8 @@ def joined(tensors: dict[str, Tensor], layer: str) -> dict[str, Tensor]:
 
     routed = f"{layer}.experts."
     if count := sum(name.startswith(routed) and name.endswith(".down.weight") for name in tensors):
-        for group in (("gate", "up"), ("down",)):
-            whole = join([f"experts.{index}.{part}" for index in range(count) for part in group], "weight")
-            wholes[f"{routed}{'+'.join(group)}.weight"] = whole.unflatten(0, (count, -1))
+        for parts in (["gate", "up"], ["down"]):
+            whole = join([f"experts.{index}.{part}" for index in range(count) for part in parts], "weight")
+            wholes[f"{routed}{'+'.join(parts)}.weight"] = whole.unflatten(0, (count, -1))
     own = {name: tensor for name, tensor in tensors.items() if name.startswith(f"{layer}.")}
     return {name: tensor for name, tensor in own.items() if not name.startswith(routed)} | wholes

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.utils.dlpack import from_dlpack
 
 from unmask.backends.interface import PAGE
 
@@ -32,7 +33,7 @@ class Cache(NamedTuple):
     @classmethod
     def of(cls, both: Tensor) -> "Cache":
         """The same memory, as two tensors of their own: the compiler would copy views of one."""
-        return cls(*(torch.from_dlpack(half[None]) for half in both))
+        return cls(*(from_dlpack(half[None]) for half in both))
 
 
 def sight_of(

@@ -1,7 +1,7 @@
 """From the last layer's rows to their picks, for a few fixed numbers of reads. Logits never leave the device."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -66,7 +66,7 @@ class Head:
         """As `conditioning.expected`, for the last sample's reads. A canvas is tempered, but never cut short."""
         return self._expect(self._bucket(count))[:count].clone()
 
-    def first_calls(self) -> Iterator[partial[object]]:
+    def first_calls(self) -> Iterator[Callable[[], object]]:
         for bucket in reversed(self.buckets):
             yield partial(self._project, bucket)
             yield partial(self._pick, bucket, True)
