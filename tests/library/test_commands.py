@@ -140,6 +140,7 @@ def test_a_users_own_files_are_entered_and_never_deleted(model_copy, tmp_path, e
     write_gguf(wide, tmp_path / "copy.gguf", kind="Q4_0")
     own = files_in(tmp_path)
     monkeypatch.chdir(tmp_path)
+    assert "Q4_0 is widened to int8" in unmask("show", "copy.gguf").stdout
     unmask("pull", "copy", *ONE_THREAD)
     assert "give this one another --name" in unmask("pull", "copy.gguf").stderr
     assert "cannot be a model's name" in unmask("pull", "copy.gguf", "--name", "../x").stderr

@@ -1,3 +1,4 @@
+import os
 from datetime import datetime
 from typing import Annotated
 
@@ -14,13 +15,17 @@ from unmask.progress import gigabytes
 Facts = dict[str, str | None]
 
 
-def show(model: Annotated[str, Argument(help="A model of the library or of the catalogue.")]) -> None:
+def show(
+    model: Annotated[str, Argument(help="A model of the library or the catalogue, a GGUF file or a folder.")],
+) -> None:
     """Describe a model."""
     installed = records.installed()
     record = names.find(model, installed) or names.find_by_path(model, installed)
     entry = entry_for(record.source.partition("@")[0] if record else names.in_full(model))
     if record:
         facts = _of_record(record)
+    elif os.path.exists(model):  # noqa: PTH110  (unlike pathlib's, it never raises)
+        facts = _of_path(model)
     elif entry:
         facts = _of_entry(entry)
     else:
@@ -50,6 +55,22 @@ def _of_record(record: Record) -> Facts:
         "Drafter": card.drafter,
         "Abilities": ", ".join(card.abilities),
         "Options": " ".join(f"--{name.replace('_', '-')} {value}" for name, value in record.options.items()),
+    }
+
+
+def _of_path(path: str) -> Facts:
+    """From its header alone: nothing is packed."""
+    from unmask.loading.converted import open_checkpoint
+
+    checkpoint = open_checkpoint(path)
+    return {
+        "Name": checkpoint.name,
+        "Installed": "no; `unmask pull` enters it in the library",
+        "Family": checkpoint.config.architecture,
+        "Parameters": records.rounded_count(checkpoint.architecture.weight_count),
+        "Weights": f"GGUF {checkpoint.quantisation}" if checkpoint.quantisation else "safetensors",
+        "Note": checkpoint.repacking_note("int8"),
+        "Context": f"{checkpoint.architecture.context} tokens",
     }
 
 
