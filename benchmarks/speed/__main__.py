@@ -55,7 +55,7 @@ def main() -> None:
         bench = Bench(args, weights, gguf)
         with bench.runtime() as runtime:
             setup = [platform.platform(), *runtime.describe(), *bench.field.describe_rivals()]
-        widths[weights] = results = {"setup": setup}
+        results = widths[weights] = report.Results(setup=setup)
         for name, measure in PARTS.items():
             if name in args.parts:
                 say(f"Measuring {name} in {weights}")

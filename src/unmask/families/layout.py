@@ -11,7 +11,7 @@ from unmask.families.rope import read_rope
 MAX_LAYERS = 1024
 LONGEST_BLOCK = 1024
 _LARGEST_HEAD = 4096
-_MAX_EXPERTS = 1 << 16  # in all the layers together
+MAX_EXPERTS = 1 << 16  # in all the layers together
 
 _LAYER_MODULES = {
     "attention_norm": "input_layernorm",
@@ -126,7 +126,7 @@ def layer_types(config: Config, usual: list[str], *implemented: str) -> list[str
 
 
 def softmax_experts(config: Config, layers: int) -> Experts:
-    count = config.size("num_experts", most=_MAX_EXPERTS // layers)
+    count = config.size("num_experts", most=MAX_EXPERTS // layers)
     chosen = config.size("num_experts_per_tok", most=count)
     return Experts(count, chosen, config.size("moe_intermediate_size"), scores="softmax")
 

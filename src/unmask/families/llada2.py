@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from unmask.families.architecture import Diffusion, Experts
 from unmask.families.config import Config
-from unmask.families.layout import LONGEST_BLOCK, Layout, Names, usual_architecture, usual_layout
+from unmask.families.layout import LONGEST_BLOCK, MAX_EXPERTS, Layout, Names, usual_architecture, usual_layout
 from unmask.families.source import ModelFiles
 
-_MAX_EXPERTS = 1 << 16  # in all the layers together
 _ASSUMED = {"use_qk_norm": True, "use_bias": True, "rms_norm_eps": 1e-5, "partial_rotary_factor": 0.5}
 _REQUIRED = {
     "score_function": "sigmoid",
@@ -61,7 +60,7 @@ def layout(source: ModelFiles) -> Layout:
 
 
 def _experts(config: Config, layers: int) -> Experts:
-    count = config.size("num_experts", most=_MAX_EXPERTS // layers)
+    count = config.size("num_experts", most=MAX_EXPERTS // layers)
     width = config.size("moe_intermediate_size")
     groups = config.size("n_group", 8, most=count // 2)
     if count % groups:

@@ -38,7 +38,7 @@ def read_rope(config: Config, head_dim: int, share: float = 1) -> tuple[Rope, in
     if rope.get("frequency_factors"):  # how GGUF stores Llama 3's scaling
         kind = Annotated[list[Annotated[float, Field(gt=0)]], Field(min_length=turned // 2, max_length=turned // 2)]
         factors = rope.checked("frequency_factors", None, kind, "a positive number for each frequency")
-        frequencies = frequencies / np.array(factors, np.float32)
+        frequencies /= np.array(factors, np.float32)
 
     kind_key = "rope_type" if rope.get("rope_type") else "type"
     match rope.get(kind_key, "default"):

@@ -54,7 +54,7 @@ class Recipe:
         return json.dumps(asdict(self))
 
 
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe, covariant=True)
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
 def change_shapes(parent: Architecture, rank: int | None) -> Shapes:

@@ -37,7 +37,7 @@ class Checkpoint(StoredTensors):
 
     def __init__(self, source: str | Path, variant: str | None = None, admit: Admit | None = None) -> None:
         """`admit` may refuse the model, by raising, while that still saves the download."""
-        self._gguf = gguf = _open_gguf(source)
+        self.gguf = gguf = _open_gguf(source)
         if gguf:
             self.folder = gguf.place.parent
             self.small_files: SmallFiles = gguf
@@ -74,11 +74,11 @@ class Checkpoint(StoredTensors):
     @property
     def quantisation(self) -> str | None:
         """That of a GGUF file, such as Q4_K_M."""
-        return self._gguf.quantisation if self._gguf else None
+        return self.gguf.quantisation if self.gguf else None
 
     def repacking_note(self, weights: str) -> str | None:
         """What becomes of a file that has fewer bits than int8, when it runs with these weights."""
-        if not self._gguf or self._gguf.bits_per_weight > 8:
+        if not self.gguf or self.gguf.bits_per_weight > 8:
             return None
         if weights == "int4":
             return f"{self.quantisation} is rounded a second time, to int4, which costs quality; int8 does not."
@@ -118,7 +118,7 @@ class Checkpoint(StoredTensors):
 
         Quantising leaves the norms as they were. So do some fine-tunes, which the drafter can only fit less well.
         """
-        if not self._gguf:
+        if not self.gguf:
             return self.fingerprint
         norm = hashlib.sha256(self.read("norm.weight").tobytes()).hexdigest()[:16]
         return _ORIGINALS.get(norm) or self.fingerprint

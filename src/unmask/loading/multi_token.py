@@ -32,13 +32,13 @@ def own_head(model: Checkpoint) -> HeadWeights | None:
     name = f"the multi-token head of {model.name}"
     if not (body := qwen3_5_head.architecture(model.config, model.architecture)):
         return None
-    if model._gguf:
+    if model.gguf:
         from unmask.loading.gguf.head import head_in
 
-        found = head_in(model._gguf, model.architecture, body)
+        found = head_in(model.gguf, model.architecture, body)
         return found and HeadWeights(name, *found, model)
-    layout = qwen3_5_head.layout(model.config, body, set(model._weights))
-    return layout and HeadWeights(name, layout, model._weights, model)
+    layout = qwen3_5_head.layout(model.config, body, set(model.weights))
+    return HeadWeights(name, layout, model.weights, model) if layout else None
 
 
 def published_head(source: str, model: Checkpoint) -> HeadWeights | None:

@@ -91,11 +91,11 @@ class StoredTensors:
     def __init__(self, name: str, layout: Layout, weights: Weights | Iterable[Path]) -> None:
         """Paths are those of safetensors files."""
         self.name = name
-        self._weights = weights if isinstance(weights, Weights) else Safetensors(weights)
-        self._layout = layout = layout.fitted_to(set(self._weights)) if layout.fitted_to else layout
+        self.weights = weights if isinstance(weights, Weights) else Safetensors(weights)
+        self._layout = layout = layout.fitted_to(set(self.weights)) if layout.fitted_to else layout
         self.architecture = layout.architecture
         self.names = list(layout.locations)
-        self.files = self._weights.files
+        self.files = self.weights.files
         self._check()
 
     @property
@@ -109,16 +109,16 @@ class StoredTensors:
         stored, (rows, *rest), first = self._layout.locations[name]
         stop = rows if stop is None else min(stop, rows)
         stacked = math.prod(rest[:-1])
-        tensor = self._weights.read(stored, (first + start) * stacked, (first + stop) * stacked).reshape(-1, *rest)
+        tensor = self.weights.read(stored, (first + start) * stacked, (first + stop) * stacked).reshape(-1, *rest)
         return tensor + np.float32(offset) if (offset := self._layout.offsets.get(name)) else tensor
 
     def table(self, name: str) -> Table:
-        return self._weights.table(self._layout.locations[name].stored)
+        return self.weights.table(self._layout.locations[name].stored)
 
     def _check(self) -> None:
-        held = set(self._weights)
+        held = set(self.weights)
         for stored in sorted(held - self._layout.unused):
-            if dtype := self._weights.unreadable_type(stored):
+            if dtype := self.weights.unreadable_type(stored):
                 raise UnmaskError(f"The tensor {stored} holds {dtype}; use an unquantised checkpoint.")
         if not self._layout.locations:
             return  # transformers runs it, and only its class knows the tensors
@@ -126,7 +126,7 @@ class StoredTensors:
         for stored, shape in shapes.items():
             if stored not in held:
                 raise missing_tensor(self.name, stored)
-            if shape not in (found := self._weights.shape(stored), as_matrix(found)):
+            if shape not in (found := self.weights.shape(stored), as_matrix(found)):
                 raise misshapen_tensor(stored, found, shape)
         if extra := held - shapes.keys() - self._layout.unused:
             raise unexpected_tensor(self.name, min(extra))

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch.nn import functional
 
 from unmask.backends.torch import layers
 from unmask.errors import UnmaskError
-from unmask.loading.changes import AnyRecipe, Changes, Recipe
+from unmask.loading.changes import AnyRecipe, Changes
 from unmask.loading.checkpoint import Checkpoint
 from unmask.storage import Floats
 from unmask.training.attention import attend_causally
@@ -56,7 +57,7 @@ class Student(Learner):
 
     def __init__(
         self,
-        start: Changes[Recipe],
+        start: Changes[Any],
         parent: Checkpoint,
         texts: Iterable[np.ndarray],
         shortlist: np.ndarray,
