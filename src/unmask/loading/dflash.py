@@ -61,6 +61,7 @@ class DFlash(StoredTensors):
         self.block = own.size("block_size", 16, least=2, most=_LONGEST_BLOCK)  # the last settled token included
         self.first_guess = int(kind != _DSPARK)  # the row that predicts the token after that one
         self.mask = own.size("mask_token_id", least=0, most=target.vocabulary - 1)
+        self.target_fingerprint = model.fingerprint
         self.logit_scale = own.number("output_multiplier", 1.0)
 
         body, self.causal = _read_layers(config, self.block)

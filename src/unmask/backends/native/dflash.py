@@ -33,7 +33,7 @@ class NativeDFlash(SlotReader):
         self._machine = machine = model.machine
         weights = model.weights
         sizes = [packed_bytes(dataclasses.replace(shape, vocabulary=0), weights)]
-        identity: list[object] = [shape.embedding_scale]
+        identity: list[object] = [shape.embedding_scale, dflash.target_fingerprint]  # balancing reads its embedding
         self._packed = cached(dflash, identity, weights, sizes, lambda *_: _pack(dflash, embedding, machine, weights))
         self._exact = {name: dflash.read(name) for name in dflash.names if name.endswith(("norm.weight", ".base"))}
         self._stack = Stack(machine, shape, self._packed, model.page_count, half=weights != "float32")
