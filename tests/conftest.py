@@ -11,6 +11,7 @@ import transformers
 
 from tests.support import tiny
 from tests.support.hub import serving_folders
+from unmask import system
 from unmask.frontend.runtime import Options, Runtime
 
 
@@ -22,6 +23,12 @@ def home(tmp_path_factory):
         patch.setenv("UNMASK_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_library(home):
+    """A model that one file's tests load from the hub must not be offered by the next file's servers."""
+    shutil.rmtree(system.home() / "library", ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -44,7 +44,7 @@ def build(folder, compiler, source, flags, program="twins", sanitizers=None):
     common = [compiler, "-std=c++20", "-ffp-contract=off", "-Wno-psabi", "-pthread", f"-I{CSRC}"]
     common += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"] if sanitizers else []
     subprocess.run(
-        [*common, "-O2", *flags, "-c", CSRC / f"kernels/{source}.cpp", "-o", folder / "kernels.o"], check=True
+        [*common, "-O1", *flags, "-c", CSRC / f"kernels/{source}.cpp", "-o", folder / "kernels.o"], check=True
     )
     # All else is one unit, which compiles faster. The dispatcher names every table, but only this one is wanted.
     parts = [

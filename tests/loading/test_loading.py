@@ -17,6 +17,7 @@ import unmask
 from tests.support import tiny
 from unmask import system
 from unmask.decoding.speculative.denoiser import DenoiserDrafter
+from unmask.families import SMALL_FILES
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.denoiser import trained_folder
 from unmask.storage import replacing
@@ -73,8 +74,14 @@ def test_a_cached_model_needs_no_network(command, hub, model_folder, tmp_path):
     shutil.copytree(model_folder, repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
-    done = command("run", "Hi", "--model", "someone/tiny", "--max-tokens", 3, env=hub[0])
-    assert (done.returncode, hub[1]) == (0, [])
+    run = ("run", "Hi", "--model", "someone/tiny", "--max-tokens", 3)
+    assert command(*run, env=hub[0]).returncode == 0  # though the hub cannot say whether a file is missing
+
+    hub[1].clear()
+    for name in SMALL_FILES:
+        (mark := repository / ".no_exist" / commit / name).parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+    assert (command(*run, env=hub[0]).returncode, hub[1]) == (0, [])
 
 
 def test_an_unknown_or_unreachable_model(command, hub):
