@@ -38,8 +38,12 @@ class TunedDraft(Changed[TuningRecipe]):
         teacher = self.recipe.teacher
         if self.recipe.family != target.config.architecture:
             raise UnmaskError(f"{path} was tuned for {teacher:.200}, not for {target.name}; name another draft model.")
-        self.name = f"{self.parent.name}, tuned for {teacher}"
+        self.name = self.parent.name  # whose files it uses
         self.fingerprint = f"{self.parent.fingerprint}-tuned"
+
+
+def title_of(draft: Checkpoint) -> str:
+    return f"{draft.name}, tuned for {draft.recipe.teacher}" if isinstance(draft, TunedDraft) else draft.name
 
 
 def tuned_folder(target: Checkpoint) -> Path:

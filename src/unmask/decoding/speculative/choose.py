@@ -25,7 +25,7 @@ from unmask.loading.denoiser import find_denoiser
 from unmask.loading.download import Needs
 from unmask.loading.multi_token import HeadWeights, own_head, published_head
 from unmask.loading.tokenizer import Tokenizer
-from unmask.loading.tuned import default_draft_model, open_draft_model
+from unmask.loading.tuned import default_draft_model, open_draft_model, title_of
 
 DRAFT_WEIGHTS: WeightType = "int4"
 _MAX_WINDOW = 2048  # beyond it, a small model spends more on attention than on its weights
@@ -75,7 +75,7 @@ def open_drafter(files: DraftFiles, checkpoint: Checkpoint, backend: Backend, to
     if files.model:
         model = _open_model(files.model, files.denoiser, backend)
         kind = FixedDrafter if isinstance(model.backend, BeamSearch) else ModelDrafter
-        return kind(model, files.model.name, tokenizer)
+        return kind(model, title_of(files.model), tokenizer)
     if files.denoiser:
         return DenoiserDrafter(open_denoiser(files.denoiser, checkpoint, backend), str(files.denoiser))
     if files.head:
