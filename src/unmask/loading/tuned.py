@@ -1,6 +1,5 @@
 """A tuned draft model: a small model, with the changes that make it write more like one large model."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +14,6 @@ from unmask.loading.changes import MAX_RANK, Changed, ChangeFormat, Recipe, chan
 from unmask.loading.checkpoint import Admit, Checkpoint
 
 FILE_NAME = "draft.safetensors"
-_BUNDLED = Path(__file__).parent.parent / "assets" / "drafts"
 
 
 @with_config(extra="forbid", strict=True)
@@ -58,15 +56,8 @@ def find_tuned(source: str | Path) -> Path | None:
 
 
 def default_draft_model(target: Checkpoint) -> str | Path | None:
-    """The user's own for this model; else its family's, as tuned for the bundle if it has been."""
-    if find_tuned(own := tuned_folder(target)):
-        return own
-    family = target.config.architecture
-    for path in sorted(_BUNDLED.glob(f"*/{FILE_NAME}")):
-        metadata = TuningRecipe.FORMAT.open(path).metadata
-        if (metadata["parent"], json.loads(metadata["recipe"])["family"]) == (target.draft_model, family):
-            return path.parent
-    return target.draft_model
+    """The user's own for this model; else its family's."""
+    return own if find_tuned(own := tuned_folder(target)) else target.draft_model
 
 
 def open_draft_model(source: str | Path, target: Checkpoint, admit: Admit | None = None) -> Checkpoint:
