@@ -36,7 +36,7 @@ def arguments() -> argparse.Namespace:
     add("--draft-gguf", type=Path, help="a draft model for the peers")
     add("--rival", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help="any server with --port")
     add("--out", type=Path, default=Path("benchmark.json"), help="the chart goes beside it, as SVG")
-    add("--quick", action="store_true", help="only the workloads, on one short answer each: a few minutes")
+    add("--quick", action="store_true", help="only the workloads, on one short answer each")
     args = parser.parse_args()
     if len(args.gguf) != len(args.weights) * bool(args.peer):
         parser.error("with --peer, give one --gguf for each of --weights")

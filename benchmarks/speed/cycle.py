@@ -38,7 +38,7 @@ def profile(runtime: Runtime, prompts: Sequence[str], max_tokens: int) -> dict[s
     drafter = runtime.engine.drafter
     assert isinstance(backend, NativeBackend)
     parts: list[tuple[object, str, str]] = [
-        (backend.stack, "forward", "the model's layers"),
+        (backend.stack, "run", "the model's layers"),
         (backend, "logits", "the model's head"),
         (backend, "run", "embedding and sampling"),
         (drafter, "propose", "growing the tree"),
