@@ -4,14 +4,12 @@ import argparse
 import os
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.shapes import SHAPES, layout_of, write_cut
-from benchmarks.speed.passes import Hardware
+from benchmarks.speed.passes import Hardware, seconds_of
 from unmask.backends.interface import LogitsRequest, Sampling, Segment, block_rows, causal_rows, pages_for, tree_rows
 from unmask.backends.memory import Footprint
 from unmask.backends.native.backend import NativeBackend
@@ -43,7 +41,7 @@ def passes(runtime: Runtime) -> None:
 
     hardware = Hardware(backend.threads)
     turns = [
-        (_seconds(one_row), _seconds(eight_rows), hardware.bytes_per_second(), hardware.products_per_second())
+        (seconds_of(one_row), seconds_of(eight_rows), hardware.bytes_per_second(), hardware.products_per_second())
         for _ in range(_REPEATS)
     ]
     one, eight, reading, multiplying = map(statistics.median, zip(*turns, strict=True))
@@ -89,7 +87,7 @@ def size(runtime: Runtime) -> None:
 
     def canvas(wanted: list[LogitsRequest]) -> float:
         segment = Segment(range(8), rows, wanted, Sampling(0.6, shaped=True), hidden_layers=(1,), denoising=True)
-        return min(_seconds(lambda: backend.run([segment])) for _ in range(2))
+        return min(seconds_of(lambda: backend.run([segment])) for _ in range(2))
 
     layers = canvas([])
     print(f"A canvas's pass would take {canvas(reads) + layers * (whole.layers / 2 - 1):.1f} s")
@@ -102,12 +100,6 @@ def _packed(runtime: Runtime) -> dict[str, np.ndarray]:
 
 def _text(runtime: Runtime, length: int) -> list[int]:
     return np.random.default_rng(0).integers(2, runtime.backend.architecture.vocabulary, length).tolist()
-
-
-def _seconds(job: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
 
 
 def main() -> None:

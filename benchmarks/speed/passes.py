@@ -45,7 +45,7 @@ class Hardware:
 
     def _runs_per_second(self, job: Callable[[int], None]) -> float:
         with ThreadPoolExecutor(self._threads) as pool:
-            return self._threads / _seconds(lambda: list(pool.map(job, range(self._threads))))
+            return self._threads / seconds_of(lambda: list(pool.map(job, range(self._threads))))
 
 
 def measure(backend: Backend, text: Sequence[int], threads: int, repeats: int = 9) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def measure(backend: Backend, text: Sequence[int], threads: int, repeats: int = 
         backend.run([Segment(pages, rows, [LogitsRequest(row, after=row - 1) for row in range(count)])])
 
     def turn() -> list[float]:
-        passes = (_seconds(functools.partial(run, count)) for count in _ROWS)
+        passes = (seconds_of(functools.partial(run, count)) for count in _ROWS)
         return [*passes, hardware.bytes_per_second(), hardware.products_per_second()]
 
     *passes, reading, multiplying = map(statistics.median, zip(*(turn() for _ in range(repeats)), strict=True))
@@ -72,7 +72,7 @@ def measure(backend: Backend, text: Sequence[int], threads: int, repeats: int = 
     }
 
 
-def _seconds(job: Callable[[], object]) -> float:
+def seconds_of(job: Callable[[], object]) -> float:
     began = time.perf_counter()
     job()
     return time.perf_counter() - began
