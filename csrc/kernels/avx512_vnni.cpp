@@ -37,7 +37,6 @@ struct Avx512Vnni : Avx512 {
         _mm512_store_ps(sum, _mm512_fmadd_ps(_mm512_cvtepi32_ps(exact[r][panel]), scale, _mm512_load_ps(sum)));
       }
     }
-    asm volatile("" : : "r"(sums) : "memory");  // the float sums belong in memory: no registers are left
   }
 };
 

@@ -91,7 +91,9 @@ class ProductKernels {
 
   template <int Rows, class Codes, class Prefetcher>
   static UNMASK_INLINE void sweep(Codes codes, int groups, const Group* x, int stride, Prefetcher& prefetcher,
-                                  float* sums) {
+                                  float* totals) {
+    alignas(64) float sums[Rows * kTile];  // nothing else can reach a copy, so spare registers may hold it
+    UNMASK_UNROLL for (int at = 0; at < Rows * kTile; at += kLanes) S::store(S::load(totals + at), sums + at);
     const auto multiply_group = [&](int group, int column) __attribute__((always_inline)) {
       Isa::template multiply_group<Rows>(codes.from(group, column), x + group, stride, prefetcher, sums + column);
     };
@@ -105,6 +107,7 @@ class ProductKernels {
         for (int group = 0; group < groups; ++group) multiply_group(group, at);
       }
     }
+    UNMASK_UNROLL for (int at = 0; at < Rows * kTile; at += kLanes) S::store(S::load(sums + at), totals + at);
   }
 
   // Calls body.operator()<Rows>(first) for each sweep. They are of about equal size.
