@@ -12,6 +12,7 @@ namespace {
 
 constexpr float kNever = -std::numeric_limits<float>::infinity();
 constexpr float kColdest = 1e-6f;  // anything colder is greedy
+constexpr int kStretch = 256;      // of logits. Few stretches hold one of the likeliest
 constexpr double kLn2 = 0.6931471805599453;
 constexpr double kMaxNoise = 33 * kLn2;
 
@@ -117,17 +118,22 @@ void Sampler::rank(std::span<const float> logits, std::span<int32_t> tokens, flo
   std::iota(tokens.begin(), tokens.end(), 0);
   std::make_heap(tokens.begin(), tokens.end(), likelier);
   float worst = logits[tokens.front()];
-  for (int token = static_cast<int>(tokens.size()); token < std::ssize(logits); ++token) {
-    if (!(logits[token] > worst)) continue;
-    std::pop_heap(tokens.begin(), tokens.end(), likelier);
-    tokens.back() = token;
-    std::push_heap(tokens.begin(), tokens.end(), likelier);
-    worst = logits[tokens.front()];
+  const int count = static_cast<int>(logits.size());
+  for (int first = static_cast<int>(tokens.size()); first < count; first += kStretch) {
+    const int end = std::min(first + kStretch, count);
+    if (kernels_.largest(&logits[first], end - first) <= worst) continue;
+    for (int token = first; token < end; ++token) {
+      if (!(logits[token] > worst)) continue;
+      std::pop_heap(tokens.begin(), tokens.end(), likelier);
+      tokens.back() = token;
+      std::push_heap(tokens.begin(), tokens.end(), likelier);
+      worst = logits[tokens.front()];
+    }
   }
   std::sort_heap(tokens.begin(), tokens.end(), likelier);
 
   const float largest = logits[tokens.front()];
-  const SoftmaxSums sums = kernels_.softmax_sums(logits.data(), static_cast<int>(logits.size()), largest, 1);
+  const SoftmaxSums sums = kernels_.softmax_sums(logits.data(), count, largest, 1);
   const float log_total = largest + std::log(sums.total);
   for (const int32_t token : tokens) *logprobs++ = logits[token] - log_total;
 }
