@@ -19,7 +19,6 @@ _MAX_PREFILL_ROWS = 512
 _MAX_BEHIND = 24  # tokens that a search reads in its first pass. More are read like a prompt
 _USUAL_ROWS = 4  # of one request in a pass of the draft model
 _GUESS_ROWS = 12
-_OPTION = 1.2  # a pass also opens the way to deeper candidates
 _LONGEST_REST = 12  # cycles, after which it gets another try
 _COPY_WEIGHT = 0.05  # of the context's guess, for each token of its match
 _MAX_COPY_WEIGHT = 0.85
@@ -178,7 +177,7 @@ def _worth_expanding(search: Search, prices: Sequence[float], pass_prices: Seque
     hoped = [USUAL_BEST_CHILD * candidate.priority for candidate in frontier]
     now = net_worth(known, prices)
     gains = [0.0] + [
-        _OPTION * (net_worth(known + hoped[:count], prices) - now) - pass_prices[count - 1]
+        net_worth(known + hoped[:count], prices) - now - pass_prices[count - 1]
         for count in range(1, len(frontier) + 1)
     ]
     return frontier[: gains.index(max(gains))]

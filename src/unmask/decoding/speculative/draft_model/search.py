@@ -19,7 +19,7 @@ from unmask.storage import Floats
 Path = tuple[int, ...]
 
 _TOP = 8
-WIDTH = 3  # candidates that a pass expands, beside those that are guessed to follow the best
+WIDTH = 2  # candidates that a pass expands, beside those that are guessed to follow the best
 _GUESSED_ROWS = 8
 SHARPNESS = 1.25  # the large model agrees with a favourite more often than the small one's own doubt suggests
 _DOUBT = 0.5  # the power of the top tokens' total that stays with them
