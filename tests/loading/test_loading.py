@@ -227,7 +227,7 @@ def test_options_that_cannot_be_honoured(options, complaint, model_folder):
 def test_a_denoiser_fits_its_weights_however_they_are_stored(denoiser_folder, tmp_path, open_runtime, monkeypatch):
     monkeypatch.setenv("UNMASK_HOME", str(tmp_path / "home"))
     sharded, other = tiny.write_model(tmp_path / "a", shard_size="60KB"), tiny.write_model(tmp_path / "b", seed=1)
-    shutil.copytree(denoiser_folder, trained_folder(Checkpoint(sharded)))
+    shutil.copytree(denoiser_folder, trained_folder(Checkpoint(sharded).fingerprint))
     assert isinstance(open_runtime(sharded).engine.drafter, DenoiserDrafter)
     assert not isinstance(open_runtime(other).engine.drafter, DenoiserDrafter)
     with pytest.raises(unmask.UnmaskError, match="made for another model, tiny"):

@@ -11,9 +11,11 @@ from tests.support import layered, tiny
 from unmask.backends.interface import Segment, causal_rows
 from unmask.backends.native.backend import NativeBackend
 from unmask.constraints.grammar import Vocabulary
+from unmask.decoding.speculative.choose import find_drafter
 from unmask.errors import UnmaskError
 from unmask.loading.changes import Changes
 from unmask.loading.checkpoint import Checkpoint
+from unmask.loading.denoiser import DenoiserWeights, trained_folder
 from unmask.loading.tokenizer import Tokenizer
 from unmask.loading.tuned import FILE_NAME, TunedDraft, TuningRecipe
 from unmask.model import Model
@@ -91,6 +93,17 @@ def test_a_draft_model_tuned_for_another_family_is_refused_by_name(large, small,
     random_tuning(small, family="SmolLM3ForCausalLM").save(tmp_path / FILE_NAME, small)
     with pytest.raises(UnmaskError, match=f"tuned for a teacher, not for {large.name}"):
         open_runtime(large.folder, draft_model=tmp_path)
+
+
+def test_a_tuned_draft_model_keeps_the_denoiser_that_was_trained_for_its_parent(large, small, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNMASK_HOME", str(tmp_path / "home"))
+    random_tuning(small).save(tmp_path / FILE_NAME, small)
+    assert find_drafter(large, 1 << 40, None, tmp_path).denoiser is None
+    (folder := trained_folder(small.fingerprint)).mkdir(parents=True)
+    tiny.write_denoiser(folder, small.folder)
+    files = find_drafter(large, 1 << 40, None, tmp_path)
+    assert files.denoiser.parent == folder
+    assert DenoiserWeights.load(files.denoiser, files.model).recipe.block > 1
 
 
 def test_train_tunes_a_draft_model_that_is_then_found(large, small, command, open_runtime, tmp_path, monkeypatch):

@@ -54,7 +54,7 @@ def _train_denoiser(session: training.Session, start: str | None, out: Path | No
 
     from unmask.training.denoiser.objective import Drafting
 
-    return bool(session.run(Drafting(session.runtime, start_weights), out or trained_folder(checkpoint), earlier))
+    return bool(session.run(Drafting(session.runtime, start_weights), out or trained_folder(checkpoint.fingerprint), earlier))
 
 
 def _tune(session: training.Session, draft_model: str, start: str | None, out: Path | None) -> bool:

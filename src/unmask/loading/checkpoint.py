@@ -27,6 +27,7 @@ Admit = Callable[[Architecture], Needs]
 
 # The fingerprints of models that have a bundled drafter, by a hash of their final norm.
 _ORIGINALS = {
+    "3b87f8e27335e67f": "a5df83bf5dcfe982",  # SmolLM2-135M-Instruct
     "63e40617963ad8b0": "f8c74c33060fdf95",  # SmolLM2-360M-Instruct
     "2892bc105804c537": "a8e0e355eafbf910",  # SmolLM3-3B
 }
@@ -114,7 +115,7 @@ class Checkpoint(StoredTensors):
 
     @cached_property
     def original_fingerprint(self) -> str:
-        """For a GGUF file of a model that has a bundled drafter, that model's fingerprint. Otherwise its own.
+        """Of the model whose drafters fit it: its own, unless it is a GGUF file of one that has a bundled drafter.
 
         Quantising leaves the norms as they were. So do some fine-tunes, which the drafter can only fit less well.
         """

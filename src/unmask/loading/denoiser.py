@@ -167,9 +167,9 @@ class DenoiserWeights:
         return cls(recipe, tensors, shortlist, list(json.loads(file.metadata["legs"])))
 
 
-def trained_folder(checkpoint: Checkpoint) -> Path:
-    """Where `unmask train` puts a model's denoiser, unless it is told otherwise."""
-    return system.home() / "denoisers" / checkpoint.fingerprint
+def trained_folder(fingerprint: str) -> Path:
+    """Where `unmask train` puts that model's denoiser, unless it is told otherwise."""
+    return system.home() / "denoisers" / fingerprint
 
 
 def find_denoiser(checkpoint: Checkpoint, source: str | Path | None = None) -> Path | None:
@@ -189,8 +189,9 @@ def find_denoiser(checkpoint: Checkpoint, source: str | Path | None = None) -> P
             return path
         on_hub = not Path(source).expanduser().exists()
         return dflash.DFlash(path.parent, checkpoint, str(source) if on_hub else None).folder
-    if (trained := trained_folder(checkpoint) / FILE_NAME).exists():
-        return trained
-    bundled = sorted(_BUNDLED.glob(f"*/{FILE_NAME}"))
     wanted = checkpoint.original_fingerprint
+    for fingerprint in (checkpoint.fingerprint, wanted):
+        if (trained := trained_folder(fingerprint) / FILE_NAME).exists():
+            return trained
+    bundled = sorted(_BUNDLED.glob(f"*/{FILE_NAME}"))
     return next((path for path in bundled if TensorFile(path).metadata.get("fingerprint") == wanted), None)

@@ -1,5 +1,6 @@
 """A tuned draft model: a small model, with the changes that make it write more like one large model."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,7 @@ from unmask.loading.changes import MAX_RANK, Changed, ChangeFormat, Recipe, chan
 from unmask.loading.checkpoint import Admit, Checkpoint
 
 FILE_NAME = "draft.safetensors"
+_BUNDLED = Path(__file__).parent.parent / "assets" / "drafts"
 
 
 @with_config(extra="forbid", strict=True)
@@ -38,6 +40,7 @@ class TunedDraft(Changed[TuningRecipe]):
             raise UnmaskError(f"{path} was tuned for {teacher:.200}, not for {target.name}; name another draft model.")
         self.name = self.parent.name  # whose files it uses
         self.fingerprint = f"{self.parent.fingerprint}-tuned"
+        self.original_fingerprint = self.parent.original_fingerprint  # its states hardly move, so denoisers still fit
 
 
 def title_of(draft: Checkpoint) -> str:
@@ -56,8 +59,15 @@ def find_tuned(source: str | Path) -> Path | None:
 
 
 def default_draft_model(target: Checkpoint) -> str | Path | None:
-    """The user's own for this model; else its family's."""
-    return own if find_tuned(own := tuned_folder(target)) else target.draft_model
+    """The user's own for this model; else its family's, tuned if such a one is bundled."""
+    if find_tuned(own := tuned_folder(target)):
+        return own
+    wanted = (target.draft_model, target.config.architecture)
+    for path in sorted(_BUNDLED.glob(f"*/{FILE_NAME}")):
+        metadata = TuningRecipe.FORMAT.open(path).metadata
+        if (metadata["parent"], json.loads(metadata["recipe"])["family"]) == wanted:
+            return path.parent
+    return target.draft_model
 
 
 def open_draft_model(source: str | Path, target: Checkpoint, admit: Admit | None = None) -> Checkpoint:
