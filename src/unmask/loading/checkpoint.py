@@ -27,7 +27,6 @@ Admit = Callable[[Architecture], Needs]
 
 # The fingerprints of models that have a bundled drafter, by a hash of their final norm.
 _ORIGINALS = {
-    "3b87f8e27335e67f": "a5df83bf5dcfe982",  # SmolLM2-135M-Instruct
     "63e40617963ad8b0": "f8c74c33060fdf95",  # SmolLM2-360M-Instruct
     "2892bc105804c537": "a8e0e355eafbf910",  # SmolLM3-3B
 }
