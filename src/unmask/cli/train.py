@@ -54,7 +54,8 @@ def _train_denoiser(session: training.Session, start: str | None, out: Path | No
 
     from unmask.training.denoiser.objective import Drafting
 
-    return bool(session.run(Drafting(session.runtime, start_weights), out or trained_folder(checkpoint.fingerprint), earlier))
+    folder = out or trained_folder(checkpoint.fingerprint)
+    return bool(session.run(Drafting(session.runtime, start_weights), folder, earlier))
 
 
 def _tune(session: training.Session, draft_model: str, start: str | None, out: Path | None) -> bool:

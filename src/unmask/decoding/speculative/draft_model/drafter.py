@@ -177,8 +177,7 @@ def _worth_expanding(search: Search, prices: Sequence[float], pass_prices: Seque
     hoped = [USUAL_BEST_CHILD * candidate.priority for candidate in frontier]
     now = net_worth(known, prices)
     gains = [0.0] + [
-        net_worth(known + hoped[:count], prices) - now - pass_prices[count - 1]
-        for count in range(1, len(frontier) + 1)
+        net_worth(known + hoped[:count], prices) - now - pass_prices[count - 1] for count in range(1, len(frontier) + 1)
     ]
     return frontier[: gains.index(max(gains))]
 
