@@ -71,6 +71,16 @@ def test_quantised_experts_and_adapters_stay_near_float32(unusual_model, open_ru
     assert divergence(exact, int8) < divergence(exact, int4) < divergence(exact, other_text) / 10
 
 
+@pytest.mark.parametrize(("mlp", "expected"), [(128, "int4"), (1024, "int8")])
+def test_int4_keeps_eight_bits_for_attentions_inputs_where_they_are_few(mlp, expected, tmp_path):
+    checkpoint = Checkpoint(tiny.write_model(tmp_path, hidden_size=64, intermediate_size=mlp))
+    packed = packed_model.packed_model(checkpoint, _core.Machine("portable", 1), "int4")
+    assert packed["layers.0.qkv.tiles"].shape[2] == _core.GROUP_BYTES[expected]
+    assert packed["layers.0.down.tiles"].shape[2] == _core.GROUP_BYTES["int4"]
+    tiles = sum(tensor.nbytes for name, tensor in packed.items() if name.endswith(".tiles"))
+    assert packed_model.packed_bytes(checkpoint.architecture, "int4") == pytest.approx(tiles, rel=0.02)
+
+
 @pytest.mark.parametrize("weights", ["int4", "int8", "float32"])
 def test_bits_depend_on_neither_neighbours_nor_threads_nor_other_reads(weights, unusual_model, open_runtime):
     rows, crowd = (

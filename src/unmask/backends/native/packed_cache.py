@@ -22,7 +22,7 @@ from unmask.loading.tensors import StoredTensors
 from unmask.progress import showing_bytes
 from unmask.storage import TensorFile, Tensors, sole_writer, write_tensors
 
-FORMAT_VERSION = "2"  # a file of any other version is packed again
+FORMAT_VERSION = "3"  # a file of any other version is packed again
 SHARD_BYTES = 256 << 20
 
 # Packs some parts of a model, given what has been packed before them.

@@ -1,5 +1,6 @@
 """Packs a model a layer or an expert at a time, so that little of it is ever in memory as floats."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,12 +9,13 @@ from unmask import _core
 from unmask.backends.native.balance import Balancer
 from unmask.backends.native.inputs import input_weight_count, pack_inputs
 from unmask.backends.native.packed_cache import cached
-from unmask.backends.native.packing import Packed, Packer
+from unmask.backends.native.packing import MIXER_INPUTS, Packed, Packer
 from unmask.families.architecture import Architecture
 from unmask.loading.checkpoint import Checkpoint
 from unmask.storage import Floats, Tensors
 
 _HEAD_ROWS_AT_ONCE = 4096
+_MAX_FINE_SHARE = 0.1  # of a layer's weights
 
 
 def packed_model(checkpoint: Checkpoint, machine: _core.Machine, weights: str) -> Packed:
@@ -39,7 +41,7 @@ def pack_layer(
         tensors["adapter_out.weight"] *= shape.adapter.scale
     if balancer:
         balancer.layer(spec, tensors)
-    yield from packer.layer(f"layers.{index}", tensors)
+    yield from packer.layer(f"layers.{index}", tensors, fine_inputs=_fine_weight_count(shape, index) > 0)
 
     for number in range(spec.experts.count if spec.experts else 0):
         owner = f"layers.{index}.experts.{number}"
@@ -55,7 +57,19 @@ def _part_bytes(architecture: Architecture, weights: str) -> list[int]:
     layers = [architecture.layer_weight_count(spec) for spec in architecture.specs]
     if weights == "float32":
         return [4 * count for count in (*layers, head)]
-    return [*(count * _core.GROUP_BYTES[weights] // (_core.TILE * _core.GROUP) for count in layers), head]
+    width = _core.GROUP_BYTES[weights] / (_core.TILE * _core.GROUP)
+    fine = (_fine_weight_count(architecture, index) for index in range(architecture.layers))
+    return [*(own + int((count - own) * width) for count, own in zip(layers, fine, strict=True)), head]
+
+
+def _fine_weight_count(shape: Architecture, index: int) -> int:
+    """Four bits harm queries, keys and values most. Where those are a small part of a layer, they keep eight."""
+    spec = shape.specs[index]
+    if spec.experts:  # a pass reads few of them, so the rest is never a small part of it
+        return 0
+    shapes = shape.layer_shapes(index)
+    count = sum(math.prod(shapes.get(f"{module}.weight", (0,))) for module in MIXER_INPUTS)
+    return count if count <= _MAX_FINE_SHARE * shape.layer_weight_count(spec) else 0
 
 
 def _pack(checkpoint: Checkpoint, machine: _core.Machine, weights: str, parts: range, earlier: Packed) -> Tensors:

@@ -49,7 +49,7 @@ class Packer:
         """A matrix that is used at once rather than stored."""
         return matrix_of(dict(self.matrix("", weight)), "", weight.shape[1])
 
-    def layer(self, layer: str, tensors: Mapping[str, Floats]) -> Tensors:
+    def layer(self, layer: str, tensors: Mapping[str, Floats], fine_inputs: bool = False) -> Tensors:
         """Fuses and packs the tensors of `Architecture.layer_shapes()`, but for the routed experts."""
         for name, tensor in tensors.items():
             module = name.removesuffix(".weight")
@@ -59,7 +59,8 @@ class Packer:
                 yield from self.finer().matrix(f"{layer}.{module}", tensor)
             elif module == "convolution" or (tensor.ndim == 1 and not name.endswith(".bias")):
                 yield f"{layer}.{name}", tensor
-        yield from self._fused(f"{layer}.qkv", tensors, present(tensors, *MIXER_INPUTS), np.concatenate)
+        for_inputs = self.finer() if fine_inputs else self
+        yield from for_inputs._fused(f"{layer}.qkv", tensors, present(tensors, *MIXER_INPUTS), np.concatenate)
         if rates := present(tensors, *RATES):  # an error in a decay lasts for the rest of the text
             yield from self.finer()._fused(f"{layer}.rates", tensors, rates, np.concatenate)
         yield from self._fused(f"{layer}.out", tensors, ["out"])
