@@ -73,12 +73,13 @@ def test_quantised_experts_and_adapters_stay_near_float32(unusual_model, open_ru
 
 @pytest.mark.parametrize(("mlp", "expected"), [(128, "int4"), (1024, "int8")])
 def test_int4_keeps_eight_bits_for_attentions_inputs_where_they_are_few(mlp, expected, tmp_path):
-    checkpoint = Checkpoint(tiny.write_model(tmp_path, hidden_size=64, intermediate_size=mlp))
+    whole_tiles = {"hidden_size": 64, "num_attention_heads": 4, "vocab_size": 288}
+    checkpoint = Checkpoint(tiny.write_model(tmp_path, intermediate_size=mlp, **whole_tiles))
     packed = packed_model.packed_model(checkpoint, _core.Machine("portable", 1), "int4")
     assert packed["layers.0.qkv.tiles"].shape[2] == _core.GROUP_BYTES[expected]
     assert packed["layers.0.down.tiles"].shape[2] == _core.GROUP_BYTES["int4"]
     tiles = sum(tensor.nbytes for name, tensor in packed.items() if name.endswith(".tiles"))
-    assert packed_model.packed_bytes(checkpoint.architecture, "int4") == pytest.approx(tiles, rel=0.02)
+    assert packed_model.packed_bytes(checkpoint.architecture, "int4") == tiles
 
 
 @pytest.mark.parametrize("weights", ["int4", "int8", "float32"])
