@@ -16,6 +16,7 @@ from unmask.progress import say
 FORMAT_VERSION = 4
 _QUICK_TOKENS = 128
 _HERE = Path(__file__).parent
+_PROMPTS = _HERE.parent / "prompts.json"
 
 
 def arguments() -> argparse.Namespace:
@@ -28,22 +29,25 @@ def arguments() -> argparse.Namespace:
     add("--draft-model", help="the one that `serve` finds, if left out")
     add("--denoiser", help="likewise")
     add("--threads", type=int, default=2)
-    add("--prompts", type=Path, nargs="+", default=[_HERE.parent / "prompts.json", _HERE / "rewrites.json"])
+    add("--prompts", type=Path, nargs="+", default=[_PROMPTS, _HERE / "rewrites.json"])
     add("--each", type=int, help="take only so many prompts of each kind")
     add("--max-tokens", type=int, default=256)
     add("--peer", type=Path, nargs="+", default=[], help="llama.cpp's or ik_llama.cpp's server, built for this CPU")
     add("--gguf", type=Path, nargs="+", default=[], help="the same model for the peers, one for each of --weights")
     add("--draft-gguf", type=Path, help="a draft model for the peers")
     add("--rival", nargs=2, action="append", default=[], metavar=("NAME", "COMMAND"), help="any server with --port")
+    add("--finalists", type=int, default=3, help="rivals that go on from the heats; all are in memory at once")
     add("--out", type=Path, default=Path("benchmark.json"), help="the chart goes beside it, as SVG")
-    add("--quick", action="store_true", help="only the workloads, on one short answer each")
+    add("--quick", action="store_true", help="only chat, maths and code, on one short answer each")
+    if parser.parse_args().quick:
+        parser.set_defaults(parts=["workloads"], prompts=[_PROMPTS], each=1, finalists=1, max_tokens=_QUICK_TOKENS)
     args = parser.parse_args()
     if len(args.gguf) != len(args.weights) * bool(args.peer):
         parser.error("with --peer, give one --gguf for each of --weights")
     if "verified" not in args.contenders:
         parser.error("--contenders must hold verified")
-    if args.quick:
-        vars(args).update(parts=["workloads"], each=1, max_tokens=_QUICK_TOKENS)
+    if args.finalists < 1:
+        parser.error("--finalists must be at least 1")
     return args
 
 

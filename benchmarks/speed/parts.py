@@ -52,6 +52,7 @@ class Bench:
         self.tokenizer = Tokenizer(Checkpoint(args.model))
         self.filler = self.tokenizer.encode("\n".join(file.read_text("utf-8") for file in _FILLER))
         self._contenders: list[str] = args.contenders
+        self._finalists: int = args.finalists
 
     def field_with(self, rivals: Mapping[str, Command]) -> Field:
         return Field(self.model, self.options, rivals)
@@ -72,11 +73,11 @@ class Bench:
         return rates
 
     def race(self, kind: str, prompts: Sequence[str], **settings: Any) -> Figures:
-        """Against the rival that won the heat for that kind of workload."""
+        """Heats run one after another, and the machine drifts. So the best few rivals settle it by taking turns."""
         heat = self.heats[kind]
-        fastest = sorted(heat, key=heat.__getitem__)[-1:]
-        with self.field.started([*fastest, *self._contenders]) as contenders:
-            rounds = turns.answer_all(contenders, prompts, max_tokens=self.max_tokens, **settings)
+        finalists = sorted(heat, key=heat.__getitem__, reverse=True)[: self._finalists]
+        with self.field.started([*finalists, *self._contenders]) as contenders:
+            rounds = turns.answer_all(contenders, prompts, finalists, max_tokens=self.max_tokens, **settings)
         return turns.summarise(rounds) | {"heat": heat}
 
     @contextlib.contextmanager

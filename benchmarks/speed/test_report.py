@@ -1,5 +1,6 @@
 """The arithmetic and the chart of `python -m benchmarks`, on recorded answers."""
 
+from unittest import mock
 from xml.etree import ElementTree
 
 from benchmarks.speed import chart, turns
@@ -19,6 +20,15 @@ def test_a_prompt_that_loops_for_one_is_dropped_for_all():
     ]
     wanted = {"prompts": 2, "dropped": 1, "tokens_per_s": {"peer": 25, "ours": 51}, "tokens_per_pass": {"ours": 2}}
     assert turns.summarise(rounds) == wanted
+
+
+def test_finalists_drop_out_by_their_speed_so_far_and_ours_never_do():
+    seconds = {"steady": [2, 2, 2], "slow": [3], "fading": [1, 9], "ours": [50, 50, 50]}
+    answers = {name: [answer(own, 12) for own in times] for name, times in seconds.items()}
+    contenders = {name: (mock.Mock(**{"post.side_effect": own}), {}) for name, own in answers.items()}
+    rounds = turns.answer_all(contenders, "abc", finalists=["slow", "fading", "steady"])
+    assert turns.summarise(rounds)["tokens_per_s"] == {"steady": 6, "ours": 0.24}
+    assert [server.post.call_count for server, _ in contenders.values()] == [3, 1, 2, 3]
 
 
 def test_the_chart_compares_with_the_peers_best_setting_and_names_stay_text():

@@ -14,7 +14,10 @@ Round = Mapping[str, Timed]  # each contender's answer to one prompt
 _CHAT = "/v1/chat/completions"
 
 
-def answer_all(contenders: Contenders, prompts: Sequence[str], **settings: Any) -> list[Round]:
+def answer_all(
+    contenders: Contenders, prompts: Sequence[str], finalists: Sequence[str] = (), **settings: Any
+) -> list[Round]:
+    """Of the `finalists`, the slowest so far drops out after each prompt, until one is left."""
     names, rounds = list(contenders), list[Round]()
     for turn, prompt in enumerate(prompts):
         answers = {}
@@ -22,8 +25,10 @@ def answer_all(contenders: Contenders, prompts: Sequence[str], **settings: Any) 
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             server, fields = contenders[name]
             answers[name] = server.post(_CHAT, **request, **fields)
-        rounds.append({name: answers[name] for name in names})
-    return rounds
+        rounds.append(answers)
+        if len(left := [name for name in finalists if name in names]) > 1:
+            names.remove(min(left, key=lambda name: _rate(rounds, name)))
+    return [{name: answers[name] for name in names} for answers in rounds]
 
 
 def together(server: Server, prompts: Sequence[str], **settings: Any) -> float:
@@ -40,6 +45,10 @@ def _request(prompt: str, thinking: bool = False, **settings: Any) -> dict[str, 
     return {"messages": messages, "chat_template_kwargs": {"enable_thinking": thinking}, **settings}
 
 
+def _rate(rounds: Sequence[Round], name: str) -> float:
+    return sum(answers[name].tokens for answers in rounds) / sum(answers[name].seconds for answers in rounds)
+
+
 def summarise(rounds: Sequence[Round]) -> dict[str, Any]:
     """Delivered tokens over wall time. A prompt is dropped for all if any of its answers loops."""
     kept = [answers for answers in rounds if not any(loops(answer.text) for answer in answers.values())]
@@ -48,7 +57,7 @@ def summarise(rounds: Sequence[Round]) -> dict[str, Any]:
     rates, per_pass = {}, {}
     for name in kept[0]:
         own = [answers[name] for answers in kept]
-        rates[name] = sum(answer.tokens for answer in own) / sum(answer.seconds for answer in own)
+        rates[name] = _rate(kept, name)
         if passes := sum(answer.body.get("timings", {}).get("forward_passes", 0) for answer in own):
             per_pass[name] = sum(answer.tokens - 1 for answer in own) / passes
     return {
