@@ -1,9 +1,9 @@
 """The bundled conversion. Its real weights run once its parent has been downloaded, as by `unmask fill`."""
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
 import unmask
+from tests.support import downloaded
 from unmask.backends.interface import SampledToken
 from unmask.decoding.diffusion.commit import committed
 from unmask.decoding.diffusion.settings import parts_for
@@ -11,12 +11,11 @@ from unmask.loading.converted import find_converted
 from unmask.storage import TensorFile
 
 PARENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+needs_parent = downloaded.needs(PARENT)
 
 
 @pytest.fixture(scope="module")
 def model():
-    if not isinstance(try_to_load_from_cache(PARENT, "model.safetensors"), str):
-        pytest.skip("the parent has not been downloaded")
     with unmask.load("smol-diffusion", backend="native") as model:
         yield model
 
@@ -27,17 +26,20 @@ def test_it_is_found_by_name_and_is_small():
     assert TensorFile(path).metadata["parent"] == PARENT
 
 
+@needs_parent
 def test_it_writes_more_than_a_token_a_pass(model):
     reply = model.chat("Write a Python function that adds two numbers.", temperature=0, max_tokens=64)
     assert (model.decoding, "def add" in reply.text) == ("diffusion", True)
     assert reply.tokens_per_pass > 1.05
 
 
+@needs_parent
 def test_it_fills_blanks_from_what_follows_them(model):
     filled = [model.fill(f"The capital of ___ is {city}.", max_tokens=1).blanks for city in ("Paris", "Rome")]
     assert filled == [["France"], ["Italy"]]
 
 
+@needs_parent
 @pytest.mark.parametrize(
     ("asked", "effort", "places"),
     [

@@ -1,17 +1,13 @@
 """Real weights. These run once the small model has been downloaded, as by `.ci/run`."""
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
-from tests.support import fidelity
+from tests.support import downloaded, fidelity
 from unmask.frontend.runtime import Options, Runtime
 from unmask.loading.download import SMALL_MODEL
 from unmask.model import Model
 
-pytestmark = pytest.mark.skipif(
-    not isinstance(try_to_load_from_cache(SMALL_MODEL, "model.safetensors"), str),
-    reason="the small model has not been downloaded",
-)
+pytestmark = downloaded.needs(SMALL_MODEL)
 QUESTIONS = [
     "Write a Python function that counts the lines of a text file.",
     "A box holds 6 rows of 7 eggs, and 5 are broken. How many are whole? Show your steps.",

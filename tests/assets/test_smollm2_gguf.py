@@ -5,19 +5,15 @@ import json
 import gguf
 import numpy as np
 import pytest
-from huggingface_hub import try_to_load_from_cache
 
-from tests.support import tiny
+from tests.support import downloaded, tiny
 from tests.support.gguf_files import write_gguf
 from tests.support.varied_text import varied_strings
 from unmask.loading.checkpoint import Checkpoint
 from unmask.loading.download import SMALL_MODEL
 from unmask.loading.tokenizer import Tokenizer
 
-pytestmark = pytest.mark.skipif(
-    not isinstance(try_to_load_from_cache(SMALL_MODEL, "model.safetensors"), str),
-    reason="the small model has not been downloaded",
-)
+pytestmark = downloaded.needs(SMALL_MODEL)
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,11 @@
 """The default model's bundled draft model. It runs once the 135M model has been downloaded, as by `.ci/run`."""
 
-import pytest
-from huggingface_hub import try_to_load_from_cache
-
-from tests.support import fidelity, tiny
+from tests.support import downloaded, fidelity, tiny
 from unmask.families import smollm3
 
 PARENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-pytestmark = pytest.mark.skipif(
-    not isinstance(try_to_load_from_cache(PARENT, "model.safetensors"), str),
-    reason="the draft model has not been downloaded",
-)
+pytestmark = downloaded.needs(PARENT)
 
 
 def test_smollm3_gets_the_tuned_draft_model(tmp_path, open_runtime, monkeypatch):
