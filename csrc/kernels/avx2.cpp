@@ -37,8 +37,8 @@ struct Avx2 {
     return (UnsignedShorts)_mm256_maddubs_epi16((__m256i)weights, (__m256i)codes);
   }
 
-  static UNMASK_INLINE Ints add_pairs(UnsignedShorts lanes) {
-    return (Ints)_mm256_madd_epi16((__m256i)lanes, _mm256_set1_epi16(1));
+  static UNMASK_INLINE Ints add_lanes(UnsignedShorts lanes, UnsignedShorts factors) {
+    return (Ints)_mm256_madd_epi16((__m256i)lanes, (__m256i)factors);
   }
 
   template <int Rows>

@@ -17,8 +17,8 @@ struct Avx512Bw : Avx512 {
     return (UnsignedShorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)codes);
   }
 
-  static UNMASK_INLINE Ints add_pairs(UnsignedShorts lanes) {
-    return (Ints)_mm512_madd_epi16((__m512i)lanes, _mm512_set1_epi16(1));
+  static UNMASK_INLINE Ints add_lanes(UnsignedShorts lanes, UnsignedShorts factors) {
+    return (Ints)_mm512_madd_epi16((__m512i)lanes, (__m512i)factors);
   }
 
   template <int Rows>

@@ -37,12 +37,20 @@ struct Int4Codes {
   UNMASK_INLINE Int4Codes from(int group, int column) const { return {panel + 2 * group + column / kPanel}; }
 
   UNMASK_INLINE Shorts load(int line, int output) const {
-    const auto* at = reinterpret_cast<const uint8_t*>(panel + output / kPanel) + output % kPanel * 4;
-    const Shorts grids = Simd<Isa>::load_bytes(at);
-    const Shorts levels = Simd<Isa>::load_bytes(at + offsetof(Int4Group, levels) + line / 2 * kLineBytes);
-    const Shorts step = grids & 0xff;
-    const Shorts base = (grids & 0xff00) | grids >> 8;
-    return (levels >> line % 2 * 4 & 0x0f0f) * step + base;
+    return levels(line, output) * steps(output) + ((grids(output) & 0xff00) | bases(output));
+  }
+
+  UNMASK_INLINE Shorts levels(int line, int output) const {
+    return bytes(offsetof(Int4Group, levels) + line / 2 * kLineBytes, output) >> line % 2 * 4 & 0x0f0f;
+  }
+
+  UNMASK_INLINE Shorts grids(int output) const { return bytes(offsetof(Int4Group, grids), output); }
+  UNMASK_INLINE Shorts steps(int output) const { return grids(output) & 0xff; }
+  UNMASK_INLINE Shorts bases(int output) const { return grids(output) >> 8; }
+
+  UNMASK_INLINE Shorts bytes(size_t offset, int output) const {
+    const auto* group = reinterpret_cast<const uint8_t*>(panel + output / kPanel);
+    return Simd<Isa>::load_bytes(group + offset + output % kPanel * 4);
   }
 };
 

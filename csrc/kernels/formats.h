@@ -50,14 +50,17 @@ struct Int4Group {
 };
 constexpr int kTopLevel = 15;
 constexpr int kLongestStep = UINT8_MAX / kTopLevel;
+// A lane's 16 levels of a run are at most 4 * kTopLevel long, so their products can stay in 16 bits for a whole group.
+static_assert(kRunsPerGroup * 4 * kTopLevel * kActivationLimits.lane <= INT16_MAX);
 
 enum class Format { kFloat32, kInt8, kInt4 };
 
-// 64 activations of one row. The two starts cancel the weights' offset.
+// 64 activations of one row. The starts cancel the weights' offset.
 struct Group {
   int8_t codes[kGroup];
   int16_t lane_starts[kRunsPerGroup][2];  // -128 * the sum of a lane's codes, modulo 2^16
   int32_t start;                          // -128 * the sum of all codes
+  int16_t lane_sums[2];                   // of a lane's codes in all runs, which multiply an int4 grid's base
   float scale;
 };
 

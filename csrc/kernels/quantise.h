@@ -58,13 +58,14 @@ class Quantiser {
   };
 
   static UNMASK_INLINE void write_starts(const Floats* codes, Group& to) {
-    to.start = 0;
+    to.start = to.lane_sums[0] = to.lane_sums[1] = 0;
     UNMASK_UNROLL for (int run = 0; run < kRunsPerGroup; ++run) {
       const Floats sums = lane_sums(codes + run * kRunVectors);
       for (int lane = 0; lane < 2; ++lane) {
-        const int32_t start = -kCodeOffset * static_cast<int32_t>(sums[2 * lane]);
-        to.lane_starts[run][lane] = static_cast<int16_t>(start);
-        to.start += start;
+        const auto sum = static_cast<int16_t>(sums[2 * lane]);
+        to.lane_sums[lane] += sum;
+        to.lane_starts[run][lane] = static_cast<int16_t>(-kCodeOffset * sum);
+        to.start -= kCodeOffset * sum;
       }
     }
   }
