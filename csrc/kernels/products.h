@@ -142,14 +142,14 @@ class ProductKernels {
       const int rows = least(product.rows - first, kMaxRows), sweeps = pieces(rows, Isa::kInt8Rows);
       // A few rows wait on memory, and a short stretch keeps it busy. Many rows are fetched best in long ones.
       const int stretch = rows <= 12 ? 2 : kMaxGroups;
-      const size_t share = least(pieces(StreamPrefetcher::kRunBytes, sweeps), 64);
+      const size_t stride = least(pieces(StreamPrefetcher::kRunBytes, 3 * sweeps), 64);
       std::memset(sums, 0, sizeof(float) * rows * kTile);
       for (int group = 0; group < groups; group += stretch) {
         const int count = least(groups - group, stretch);
         expand(packed.from(group, 0), count, expanded);
         const Int8Codes<Isa> codes{expanded, size_t{kPanelGroupBytes} * count};
         const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed.from(group + count, 0).panel);
-        SharedPrefetcher<1> prefetcher{next_stretch + kInt4Ahead, share};
+        SharedPrefetcher<3> prefetcher{next_stretch + kInt4Ahead, stride};
         in_sweeps(rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
           const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
           sweep<Rows>(codes, count, x, groups, prefetcher, sums + row * kTile);
