@@ -28,7 +28,7 @@ def in_chinese(contenders: Contenders) -> dict[str, Any]:
 
 
 def at_random(contenders: Contenders, prompts: Sequence[str]) -> dict[str, Any]:
-    unfiltered = {"temperature": HOPELESS_TEMPERATURE, "top_p": 1, "top_k": 0}
+    unfiltered: dict[str, Any] = {"temperature": HOPELESS_TEMPERATURE, "top_p": 1, "top_k": 0}
     return summarise(answer_all(contenders, prompts, max_tokens=_ANSWER_TOKENS, ignore_eos=True, **unfiltered))
 
 
