@@ -85,8 +85,14 @@ class ProductKernels {
     const int sweeps = pieces(product.rows, Isa::kInt8Rows);
     if (sweeps == 1) return sweep_rows(product, tile, 1, codes, StreamPrefetcher{weights});
     const uint8_t* next_tile = weights + groups * group_bytes(Format::kInt4);
-    const size_t stride = pieces(StreamPrefetcher::kRunBytes, 3 * sweeps);
-    sweep_rows(product, tile, sweeps, codes, SharedPrefetcher<3>{next_tile, stride});
+    sweep_rows(product, tile, sweeps, codes, int4_prefetcher(next_tile, sweeps));
+  }
+
+  // Two or more sweeps together fetch as many bytes from `next` as they read. One alone skips no cache line.
+  static UNMASK_INLINE auto int4_prefetcher(const uint8_t* next, int sweeps) {
+    constexpr int kFetches = 3;
+    const size_t stride = least(pieces(StreamPrefetcher::kRunBytes, kFetches * sweeps), 64);
+    return SharedPrefetcher<kFetches>{next, stride};
   }
 
   template <int Rows, class Codes, class Prefetcher>
@@ -142,14 +148,13 @@ class ProductKernels {
       const int rows = least(product.rows - first, kMaxRows), sweeps = pieces(rows, Isa::kInt8Rows);
       // A few rows wait on memory, and a short stretch keeps it busy. Many rows are fetched best in long ones.
       const int stretch = rows <= 12 ? 2 : kMaxGroups;
-      const size_t stride = least(pieces(StreamPrefetcher::kRunBytes, 3 * sweeps), 64);
       std::memset(sums, 0, sizeof(float) * rows * kTile);
       for (int group = 0; group < groups; group += stretch) {
         const int count = least(groups - group, stretch);
         expand(packed.from(group, 0), count, expanded);
         const Int8Codes<Isa> codes{expanded, size_t{kPanelGroupBytes} * count};
         const auto* next_stretch = reinterpret_cast<const uint8_t*>(packed.from(group + count, 0).panel);
-        SharedPrefetcher<3> prefetcher{next_stretch + kInt4Ahead, stride};
+        auto prefetcher = int4_prefetcher(next_stretch + kInt4Ahead, sweeps);
         in_sweeps(rows, sweeps, [&]<int Rows>(int row) __attribute__((always_inline)) {
           const Group* x = static_cast<const Group*>(product.x) + static_cast<size_t>(first + row) * groups + group;
           sweep<Rows>(codes, count, x, groups, prefetcher, sums + row * kTile);
