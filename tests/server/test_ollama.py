@@ -16,7 +16,7 @@ from unmask.server.protocols.ollama.body import OllamaChatBody
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SAID = "Hi there, 🌍!"
-CALL = '<tool_call>\n{"name": "weather", "arguments": {"city": "Lima"}}\n</tool_call>'
+CALL = '<tool_call>[{"name": "weather", "arguments": {"city": "Lima"}}]</tool_call>'
 
 
 def weather(city: str) -> str:
