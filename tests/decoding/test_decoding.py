@@ -111,7 +111,7 @@ def test_a_reused_prefix_brings_the_denoisers_keys_along(shared, denoiser_folder
 
     warm = open_runtime(denoiser=denoiser_folder)
     for decoding in ("plain", "verified"):
-        Model(warm).complete(PROMPTS[3][:shared], max_tokens=1, decoding=decoding)
+        Model(warm).complete(PROMPTS[3][:shared], max_tokens=1, temperature=0, decoding=decoding)
     cold_drafts, _ = drafts(open_runtime(denoiser=denoiser_folder))
     assert drafts(warm) == (cold_drafts, shared - 1)
     assert max(map(len, cold_drafts)) > 2
