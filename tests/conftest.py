@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import transformers
 from tests.support import tiny
 from tests.support.hub import serving_folders
 from unmask import system
+from unmask.frontend import prepare
 from unmask.frontend.runtime import Options, Runtime
 
 
@@ -29,6 +31,12 @@ def home(tmp_path_factory):
 def own_library(home):
     """A model that one file's tests load from the hub must not be offered by the next file's servers."""
     shutil.rmtree(system.home() / "library", ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_seeds(monkeypatch):
+    """Requests without a seed still differ from each other, but draw the same ones in every run."""
+    monkeypatch.setattr(prepare, "random", random.Random(0))
 
 
 @pytest.fixture(scope="session")
